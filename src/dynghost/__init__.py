@@ -1,0 +1,47 @@
+"""Video from the readings of one light detector."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dynghost.detectors import detector as detector
+    from dynghost.detectors.calibration import calibrate as calibrate
+    from dynghost.errors import InputError as InputError
+    from dynghost.methods.models import Model as Model
+    from dynghost.patterns import make_patterns as make_patterns
+    from dynghost.pipeline.evaluation import evaluate as evaluate
+    from dynghost.pipeline.reconstruction import Reconstructor as Reconstructor
+    from dynghost.pipeline.reconstruction import reconstruct as reconstruct
+    from dynghost.pipeline.simulation import simulate as simulate
+    from dynghost.recordings import Reconstruction as Reconstruction
+    from dynghost.recordings import Recording as Recording
+    from dynghost.training.run import train as train
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `dynghost --help` doesn't wait for PyTorch.
+_HOMES = {
+    "InputError": "errors",
+    "Model": "methods.models",
+    "Reconstruction": "recordings",
+    "Reconstructor": "pipeline.reconstruction",
+    "Recording": "recordings",
+    "calibrate": "detectors.calibration",
+    "detector": "detectors",
+    "evaluate": "pipeline.evaluation",
+    "make_patterns": "patterns",
+    "reconstruct": "pipeline.reconstruction",
+    "simulate": "pipeline.simulation",
+    "train": "training.run",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dynghost' has no attribute {name!r}")
+    return getattr(import_module(f"dynghost.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

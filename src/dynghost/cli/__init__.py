@@ -1,0 +1,51 @@
+"""The `dynghost` command. Each command imports what it needs, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import dynghost
+from dynghost.cli import calibrate, demo, evaluate, reconstruct, simulate, train
+from dynghost.errors import InputError
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    demo.demo,
+    simulate.simulate,
+    reconstruct.reconstruct,
+    evaluate.evaluate,
+    train.train,
+    calibrate.calibrate,
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    """Video from the readings of one light detector. Start with: dynghost demo"""
+    if version or context.invoked_subcommand is None:
+        typer.echo(f"dynghost {dynghost.__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        status = app(arguments, "dynghost", standalone_mode=False)
+    except InputError as error:
+        status = _fail(str(error), 1)
+    except MemoryError:
+        status = _fail("out of memory; use fewer frames, or fewer or smaller patterns", 1)
+    except typer.TyperException as error:
+        status = _fail(f"{error.format_message().rstrip('.')}; see --help", 2)
+    sys.exit(status or 0)
+
+
+def _fail(message: str, status: int) -> int:
+    # A file's name may hold line breaks or terminal escapes.
+    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
+    typer.echo(f"dynghost: {text}", err=True)
+    return status

@@ -1,0 +1,60 @@
+"""`dynghost reconstruct`."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import dynghost
+from dynghost.cli import options
+from dynghost.cli.options import option
+from dynghost.errors import check_number, dimensions
+from dynghost.files.access import check_output
+
+
+def reconstruct(
+    buckets: Annotated[
+        Path, typer.Argument(help="A recording, or an array file of buckets.", metavar="INPUT")
+    ],
+    output: Annotated[
+        Path, option(".npy, .h5, .mat, .tif, .gif or .mp4.", "--output", "-o", metavar="FILE")
+    ],
+    patterns: Annotated[str | None, option(options.PATTERNS_HELP)] = None,
+    method: Annotated[
+        str | None, option("gp (the default), dgi, pinv or dynghost.", metavar="NAME")
+    ] = None,
+    model: Annotated[str | None, option("A model from `dynghost train`.", metavar="FILE")] = None,
+    stills: Annotated[
+        bool, option("The frames have nothing to do with each other.", "--stills")
+    ] = False,
+    detector: Annotated[str | None, option(options.DETECTOR_HELP, metavar="NAME")] = None,
+    noise_std: Annotated[
+        float | None, option("The noise, in bucket units. Found if left out.", metavar="X")
+    ] = None,
+    full_scale: options.FullScale = None,
+    timing: Annotated[
+        str, option("frozen, sequential, or auto: whichever fits better.", metavar="NAME")
+    ] = "auto",
+    fps: Annotated[float, option("Frames a second of a .gif or .mp4.", metavar="X")] = 10,
+) -> None:
+    """Recover frames from buckets.
+
+    Example: dynghost reconstruct buckets.npy --patterns patterns.npy -o video.mp4
+    """
+    arguments = {name: value for name, value in locals().items() if name not in ("output", "fps")}
+    from dynghost.files.exports import WRITERS
+
+    check_output(output, WRITERS, [buckets, patterns])
+    check_number("fps", fps, 0.01, 1000)
+    result = dynghost.reconstruct(**arguments)
+    result.save(output, fps)
+    *leading, height, width = result.frames.shape
+    facts = [
+        f"{dimensions(leading or [1])} frame{'s' * (math.prod(leading) > 1)} of {height}x{width}"
+    ]
+    facts += [f"{name} {value}" for name, value in result.settings.items()]
+    facts += [] if result.noise_std is None else [f"noise {result.noise_std:.3g}"]
+    typer.echo(f"Wrote {output}: {', '.join(facts)}")
+    for doubt in result.doubts:
+        typer.echo(f"Warning: {doubt}", err=True)

@@ -1,0 +1,83 @@
+"""What every detector does."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dynghost.errors import InputError, check_seed
+from dynghost.files.arrays import as_array
+
+
+class Readings(NamedTuple):
+    """Buckets as methods take them: Σ pattern · frame plus noise of mean zero, in float64.
+
+    NaN marks a lost value. `variance` has the shape of `values`, or is None if unknown.
+    """
+
+    values: Tensor
+    variance: Tensor | None = None
+
+    def select(self, index: Any) -> "Readings":
+        return Readings(self.values[index], None if self.variance is None else self.variance[index])
+
+    def scaled(self, factor: float) -> "Readings":
+        variance = None if self.variance is None else self.variance * factor**2
+        return Readings(self.values * factor, variance)
+
+
+class Detector(ABC):
+    """`sample` and `undo` are for users. `draw` and `read` are the same on checked tensors."""
+
+    def sample(self, light: Any, seed: int | None = None) -> Any:
+        """Noisy float64 readings of `light`: a tensor for a tensor, on its device, else an array."""
+        signal = _tensor(light, "the light")
+        if not signal.isfinite().all():
+            raise InputError("the light holds infinite or NaN values; give finite ones")
+        self.check_light(signal)
+        generator = torch.Generator(signal.device)
+        if seed is None:
+            generator.seed()
+        else:
+            check_seed(seed)
+            generator.manual_seed(int(seed))
+        readings = self.draw(signal, generator)
+        return readings if isinstance(light, Tensor) else readings.numpy()
+
+    def undo(self, readings: Any) -> tuple[Any, Any]:
+        """An estimate of the light, and its variance. Both are NaN where saturated or unknown."""
+        values = _tensor(readings, "the readings")
+        self.check_readings(values, "the readings")
+        light, variance = self.read(values)
+        variance = torch.full_like(light, torch.nan) if variance is None else variance
+        variance = variance.masked_fill(light.isnan(), torch.nan)
+        if isinstance(readings, Tensor):
+            return light, variance
+        return light.numpy(), variance.numpy()
+
+    def check_light(self, light: Tensor) -> None:  # noqa: B027
+        """Refuse light that this detector can't receive."""
+
+    def check_readings(self, readings: Tensor, name: str) -> None:
+        """Refuse readings that this detector can't have given."""
+        if readings.isinf().any():
+            raise InputError(f"{name}: holds infinite values; mark lost buckets with NaN")
+
+    @abstractmethod
+    def draw(self, light: Tensor, generator: torch.Generator) -> Tensor: ...
+
+    @abstractmethod
+    def read(self, readings: Tensor) -> Readings: ...
+
+    def weigh(self, readings: Tensor) -> Readings:
+        """`read` for sequences (..., T, M), with variances fit to serve as weights."""
+        return self.read(readings)
+
+
+def _tensor(value: Any, name: str) -> Tensor:
+    # Float64 from the start, so that unsigned counts can't wrap around.
+    if isinstance(value, Tensor):
+        return value.detach().double()
+    return torch.from_numpy(np.array(as_array(value, name), np.float64, order="C"))

@@ -1,0 +1,82 @@
+"""Detectors by name, from a TOML file, and to and from stored settings."""
+
+import dataclasses
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dynghost.detectors.analog import Analog
+from dynghost.detectors.base import Detector
+from dynghost.detectors.counter import PhotonCounter
+from dynghost.errors import InputError, choose
+from dynghost.files.access import PathLike, reading
+
+DETECTORS: Mapping[str, Detector] = {
+    "analog": Analog(),
+    "snspd": PhotonCounter(0.95, 10, 40),
+    "spad": PhotonCounter(0.70, 1_000, 50, afterpulse_probability=0.01),
+    "sipm": PhotonCounter(0.50, 1e5, 20, afterpulse_probability=0.02, crosstalk_probability=0.05),
+}
+_KINDS: Mapping[str, type[Detector]] = {"analog": Analog, "counter": PhotonCounter}
+_MAX_BYTES = 2**20
+
+
+def detector(name: PathLike | Detector = "analog", **parameters: Any) -> Detector:
+    """A detector by name or from a TOML file, with any of its parameters changed.
+
+    >>> detector("spad", window_ms=10).dark
+    10.0
+    """
+    if isinstance(name, Detector):
+        found = name
+    elif os.fspath(name).strip().lower() not in DETECTORS and (
+        Path(name).suffix or Path(name).is_file()
+    ):
+        found = _from_toml(Path(name))
+    else:
+        try:
+            found = choose("detector", os.fspath(name), DETECTORS)
+        except InputError as error:
+            raise InputError(f"{error}, or a TOML file") from None
+    return _changed(found, parameters)
+
+
+def describe(found: Detector) -> dict[str, Any]:
+    """The settings that `restore` takes."""
+    kind = next(name for name, cls in _KINDS.items() if isinstance(found, cls))
+    return {"kind": kind, **vars(found)}
+
+
+def restore(settings: Mapping[str, Any]) -> Detector:
+    return _KINDS[settings["kind"]](**{k: v for k, v in settings.items() if k != "kind"})
+
+
+def _changed(found: Any, parameters: Mapping[str, Any]) -> Detector:
+    known = {field.name: field.name for field in dataclasses.fields(found)}
+    changes = {choose("parameter", key, known): value for key, value in parameters.items()}
+    if len(changes) < len(parameters):
+        raise InputError("a parameter is given twice, in different letter case; keep one")
+    changed: Detector = dataclasses.replace(found, **changes)
+    return changed
+
+
+def _from_toml(path: Path) -> Detector:
+    with reading(path, "TOML"):
+        if path.stat().st_size > _MAX_BYTES:
+            raise InputError(f"{path}: is over 1 MiB, too large for a detector; check the path")
+        try:
+            parameters = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path}: is not UTF-8 text; save it as UTF-8") from error
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(
+                f"{path}: is not TOML: {error}; write lines like `efficiency = 0.7`"
+            ) from error
+    try:
+        if not parameters:
+            raise InputError("holds no parameters; write lines like `efficiency = 0.7`")
+        return _changed(PhotonCounter(), parameters)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

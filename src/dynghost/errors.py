@@ -1,0 +1,68 @@
+"""The one error that bad input raises, and the checks that every layer shares."""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+MAX_VALUES = 2**31
+"""The most values in one array: 8 GiB of float32."""
+
+
+class InputError(ValueError):
+    """Input that can't be used. The message is one line: the cause and the way out."""
+
+
+def choose(kind: str, name: str, table: Mapping[str, T]) -> T:
+    """Look a name up, in any letter case.
+
+    >>> choose("basis", "DCT", {"dct": 1})
+    1
+    """
+    key = str(name).strip().lower()
+    if key not in table:
+        raise InputError(f"unknown {kind} {name!r}; choose from {', '.join(table)}")
+    return table[key]
+
+
+def check_number(
+    name: str,
+    value: object,
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    whole: bool = False,
+    above: bool = False,
+) -> None:
+    """Refuse anything but a finite number in [low, high], or in (low, high] with `above`."""
+    if isinstance(value, numbers.Integral if whole else numbers.Real) and type(value) is not bool:
+        number = float(min(max(value, -1e308), 1e308))  # type: ignore[call-overload]
+        if abs(number) < 1e308 and (low < number if above else low <= number) and number <= high:
+            return
+    bounds = [f"{'above' if above else 'at least'} {low:.10g}"] if low > -math.inf else []
+    bounds += [f"at most {high:.10g}"] if high < math.inf else []
+    wanted = ", ".join([f"a {'whole' if whole else 'finite'} number", *bounds])
+    raise InputError(f"{name} must be {wanted}, not {value!r}")
+
+
+def check_seed(seed: int) -> None:
+    check_number("seed", seed, 0, 2**32 - 1, whole=True)
+
+
+def check_size(what: str, shape: Sequence[int], way_out: str) -> None:
+    """Refuse an array past `MAX_VALUES` before it is made."""
+    if math.prod(shape) > MAX_VALUES:
+        raise InputError(
+            f"{what}: {dimensions(shape)} values are past the limit of {MAX_VALUES:,}; {way_out}"
+        )
+
+
+def dimensions(shape: Sequence[int]) -> str:
+    """A shape as people write it.
+
+    >>> dimensions((8, 188))
+    '8x188'
+    """
+    return "x".join(map(str, shape)) or "a single number"

@@ -1,0 +1,1 @@
+"""Arrays in and out of every format. Knows nothing of imaging."""

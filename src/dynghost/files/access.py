@@ -1,0 +1,83 @@
+"""Opening files: one-line errors on the way in, whole or nothing on the way out."""
+
+import os
+import uuid
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dynghost.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Turn whatever a parser raises about `path`, a `kind` of file, into one line."""
+    if not path.is_file():
+        cause = "is a folder, not a file" if path.is_dir() else "no such file"
+        raise InputError(f"{path}: {cause}; check the path")
+    if path.stat().st_size == 0:
+        raise InputError(f"{path}: the file is empty; save or copy it again")
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except PermissionError as error:
+        raise InputError(f"{path}: no permission to read it; check its access rights") from error
+    except Exception as error:  # Parsers raise every type there is on damaged bytes.
+        detail = " ".join(str(error).split())[:120] or type(error).__name__
+        raise InputError(
+            f"{path}: cut off, damaged or not {kind} ({detail}); save or copy it again"
+        ) from error
+
+
+def check_version(path: Path, version: object, newest: int) -> None:
+    if version not in range(1, newest + 1):
+        raise InputError(
+            f"{path}: format version {version} is unknown to this release, which reads up to "
+            f"{newest}; upgrade dynghost"
+        )
+
+
+def check_output(path: Path, suffixes: Collection[str], inputs: Iterable[object] = ()) -> None:
+    """Refuse, before any work, an output that can't be written or would replace an input."""
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{path}: unknown output format; end the name in {', '.join(suffixes)}")
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: the folder {path.parent} does not exist; create it first")
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; give a file name")
+    for source in inputs:
+        named = isinstance(source, str | os.PathLike) and os.path.exists(source)
+        if named and path.exists() and path.samefile(source):  # type: ignore[arg-type]
+            raise InputError(f"{path}: is also an input and would be lost; choose another output")
+    with _draft(path):
+        pass
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which replaces `path` only once it is complete."""
+    with _draft(path) as draft:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[Path]:
+    # No format's suffix, so that what a killed process leaves can't pass for a result.
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        draft.touch()
+        try:
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else " ".join(str(error).split())
+        raise InputError(
+            f"{path}: can't be written ({cause}); free some space or choose another place"
+        ) from error

@@ -1,0 +1,1 @@
+"""Reconstruction methods: buckets and patterns in, frames out."""

@@ -1,0 +1,59 @@
+"""The one interface of every reconstruction method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dynghost.detectors import Readings
+from dynghost.patterns import Schedule
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """One sequence's frames (T, H, W), and what else the method can tell.
+
+    `std` (T, H, W), `misfit` (T,) and `doubts`, the reasons not to trust the frames, cost more
+    than the frames do, so they are functions.
+    """
+
+    frames: Tensor
+    std: Callable[[], Tensor] | None = None
+    misfit: Callable[[], Tensor] | None = None
+    noise_std: float | None = None
+    timing: str = "frozen"
+    doubts: Callable[[], list[str]] = list
+
+
+class Method(ABC):
+    """Prepared once for a set of patterns, then called on one sequence at a time."""
+
+    frame_by_frame = False
+    """True if a frame's result depends on no other frame, so that stills can come together."""
+    timings: tuple[str, ...] = ("frozen",)
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+
+    @abstractmethod
+    def __call__(self, readings: Readings, timing: str = "auto", first: int = 0) -> Estimate:
+        """Reconstruct readings (T, M), of frames numbered from `first`."""
+
+
+def windows(frames: int, length: int) -> Iterator[tuple[slice, Tensor]]:
+    """Cover `frames` with half-overlapping windows, each with weights that cross-fade them.
+
+    >>> [(w.start, w.stop) for w, _ in windows(7, 4)]
+    [(0, 4), (2, 6), (3, 7)]
+    """
+    length = min(length, frames)
+    starts = [*range(0, frames - length, max(1, length // 2)), frames - length]
+    # Frames near a window's ends have the fewest neighbours, so they count least.
+    taper = torch.sin(torch.pi * (torch.arange(length, dtype=torch.float64) + 0.5) / length) ** 2
+    total = torch.zeros(frames, dtype=torch.float64)
+    for start in starts:
+        total[start : start + length] += taper
+    for start in starts:
+        yield slice(start, start + length), taper / total[start : start + length]

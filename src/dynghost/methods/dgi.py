@@ -1,0 +1,40 @@
+"""`dgi`: differential ghost imaging."""
+
+import torch
+from torch import Tensor
+
+from dynghost.methods.framewise import Framewise
+
+
+class Differential(Framewise):
+    """x ∝ Σᵢ (bᵢ − rᵢ ⟨b⟩/⟨r⟩) Aᵢ, where rᵢ is the total light of pattern i.
+
+    That has no units, so each frame gets the gain and offset that best fit its buckets.
+    """
+
+    def solve(self, which: int, buckets: Tensor) -> Tensor:
+        operator, seen = self.schedule.parts[which], ~buckets.isnan()
+        buckets = buckets.nan_to_num()
+        totals = operator.matrix.sum(1).double()
+        # Patterns of mean zero can't see an offset; their totals are rounding error.
+        blind = totals.abs().max() < 1e-5 * operator.rms * operator.matrix.shape[1] ** 0.5
+        totals = totals * seen * ~blind
+        # Signed patterns' totals can average zero: take the least-squares slope instead.
+        against = totals if operator.signed else seen.double()
+        excess = buckets - totals * _ratio(_dot(buckets, against), _dot(totals, against))
+        image = operator.adjoint(excess)
+        predicted = operator.forward(image) * seen
+        power = _dot(totals, totals)
+        novel = predicted - totals * _ratio(_dot(predicted, totals), power)
+        gain = _ratio(_dot(novel, excess), _dot(novel, novel))
+        gain = gain * (_dot(novel, novel) > 1e-20 * _dot(predicted, predicted))
+        offset = _ratio(_dot(buckets - gain * predicted, totals), power)
+        return gain[..., None] * image + offset[..., None]
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1, keepdim=True)
+
+
+def _ratio(a: Tensor, b: Tensor) -> Tensor:
+    return torch.where(b != 0, a / b, 0)

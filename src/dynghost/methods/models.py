@@ -1,0 +1,52 @@
+"""Trained networks and their files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dynghost.errors import InputError
+from dynghost.files.access import PathLike, check_output, reading
+from dynghost.files.tensors import read_tensors, write_tensors
+from dynghost.methods.catalogue import NETWORKS
+from dynghost.methods.networks.base import Network
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A network, and the `settings` of its training: options, seed, steps and scores."""
+
+    network: Network
+    settings: Mapping[str, Any]
+
+    @property
+    def method(self) -> str:
+        return self.network.name
+
+    @property
+    def parameters(self) -> int:
+        return sum(weights.numel() for weights in self.network.parameters())
+
+    def save(self, path: PathLike) -> None:
+        check_output(Path(path), [".safetensors"])
+        header = {**self.settings, "method": self.method, "network": self.network.describe()}
+        write_tensors(Path(path), "model", FORMAT_VERSION, header, self.network.state_dict())
+
+    @classmethod
+    def load(cls, source: PathLike) -> "Model":
+        path = Path(source)
+        header, tensors = read_tensors(path, "model", FORMAT_VERSION)
+        with reading(path, "a dynghost model"):
+            if (method := header.pop("method")) not in NETWORKS:
+                raise InputError(f"{path}: its method {method!r} is unknown; upgrade dynghost")
+            # Without memory of its own, so that the header can't ask for more than the file holds.
+            with torch.device("meta"):
+                network = NETWORKS[method].build(header.pop("network"))
+            network.load_state_dict(tensors, assign=True)
+            if not all(tensor.isfinite().all() for tensor in tensors.values()):
+                raise ValueError("it holds infinite or NaN weights")
+        return cls(network.eval(), header)

@@ -1,0 +1,92 @@
+"""Networks that learn one set of patterns by heart, and how a recording goes through them."""
+
+from abc import abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dynghost.detectors import Readings
+from dynghost.errors import InputError, dimensions
+from dynghost.methods.base import Estimate, Method, windows
+from dynghost.methods.networks.base import Network
+from dynghost.methods.networks.normalisations import Intake
+from dynghost.patterns import Operator, Schedule
+from dynghost.patterns.grids import Shape
+
+
+class TiedNetwork(Network):
+    """For `count` patterns of `shape`, up to `frames` frames at once, and scenes in [0, 1].
+
+    Its sizes must include `normalisation` and `whiten`.
+    """
+
+    fingerprint: Tensor
+    pattern_rms: Tensor
+    levels: Tensor
+    """The least, median and greatest RMS bucket of a training frame."""
+
+    def __init__(self, sizes: Any, count: int, shape: Shape, frames: int) -> None:
+        super().__init__(sizes, count=count, shape=shape, frames=frames)
+        self.count, self.shape, self.frames = count, (shape[0], shape[1]), frames
+        self.intake = Intake(count, sizes.normalisation, sizes.whiten)
+        self.register_buffer("fingerprint", torch.zeros(count, 4))
+        self.register_buffer("pattern_rms", torch.ones((), dtype=torch.float64))
+        self.register_buffer("levels", torch.ones(3, dtype=torch.float64))
+
+    def start(self, operator: Operator, buckets: Tensor, mean_image: Tensor) -> None:
+        """Before training, take what is needed from typical buckets (N, M) and their mean scene."""
+        self.intake.fit(buckets)
+        self.fingerprint.copy_(operator.fingerprint)
+        self.pattern_rms.fill_(operator.rms)
+        self.levels.copy_(_levels(buckets).nanquantile(buckets.new_tensor([0, 0.5, 1])))
+
+    @abstractmethod
+    def forward(self, readings: Readings, operator: Operator, grid: Shape) -> Tensor:
+        """Readings (S, T, M) under `operator` → frames (S, T, *grid)."""
+
+    def prepare(self, schedule: Schedule) -> Method:
+        own, given = (self.count, *self.shape), tuple(schedule.patterns.shape)
+        if own != given:
+            cause = f"{dimensions(own)} patterns, not {dimensions(given)}"
+        elif (schedule.operator.fingerprint - self.fingerprint).abs().max() > 2e-3:
+            cause = "other patterns, or the same in another order"
+        else:
+            return _Tied(schedule, self)
+        raise InputError(f"the model was trained for {cause}; give its own patterns, or retrain")
+
+
+class _Tied(Method):
+    def __init__(self, schedule: Schedule, network: TiedNetwork) -> None:
+        super().__init__(schedule)
+        self.network = network.eval()
+        # A brighter lamp scales patterns and buckets alike: go back to that of the training.
+        self.lamp = float(network.pattern_rms) / schedule.operator.rms
+        self.operator = schedule.operator.scaled(self.lamp)
+
+    @torch.no_grad()
+    def __call__(self, readings: Readings, timing: str = "auto", first: int = 0) -> Estimate:
+        network, values = self.network, readings.values * self.lamp
+        least, median, greatest = network.levels.tolist()
+        level = float(_levels(values).nan_to_num().max())
+        # The sigmoid can't reach a scene in other units, such as volts: scale it in, and back.
+        gain = level / median if level and not least / 2 <= level <= 1.5 * greatest else 1.0
+        values = values / gain
+        frames = torch.zeros(len(values), *network.shape)
+        for window, fade in windows(len(values), network.frames):
+            part = network(Readings(values[None, window]), self.operator, network.shape)[0]
+            frames[window].addcmul_(part, (gain * fade).float()[:, None, None])
+        frames[(values.nan_to_num() == 0).all(1) & ~values.isnan().all(1)] = 0
+        return Estimate(frames, doubts=lambda: self._doubts(values) if level else [])
+
+    def _doubts(self, values: Tensor) -> list[str]:
+        if self.network.intake(values).square().mean() < 16:
+            return []
+        return [
+            "these buckets are noisier than, or unlike, those that the model was trained on; "
+            "train it with --snr and scenes like yours, or use --method gp"
+        ]
+
+
+def _levels(buckets: Tensor) -> Tensor:
+    return buckets.square().nanmean(-1).sqrt()

@@ -1,0 +1,1 @@
+"""The public API: simulate, reconstruct, evaluate."""

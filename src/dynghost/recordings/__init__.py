@@ -1,0 +1,6 @@
+"""The two values that are passed around: what was measured, and what was made of it."""
+
+from dynghost.recordings.reconstruction import Reconstruction
+from dynghost.recordings.recording import Recording
+
+__all__ = ["Reconstruction", "Recording"]

@@ -1,0 +1,62 @@
+"""Frames, and what the method can tell about them."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from dynghost.files.access import PathLike
+from dynghost.files.arrays import Array
+from dynghost.files.exports import Export, export
+
+
+class Reconstruction:
+    """`frames` have the buckets' leading shape, then (H, W), in float32.
+
+    `noise_std` is the buckets' noise, found or told, or None for a method that has no model of
+    it. `settings` names the method, the model and the timing.
+    """
+
+    def __init__(
+        self,
+        frames: Array,
+        settings: Mapping[str, Any],
+        noise_std: float | None = None,
+        std: Callable[[], Array] | None = None,
+        misfit: Callable[[], Array] | None = None,
+        doubts: Callable[[], list[str]] = list,
+    ) -> None:
+        self.frames, self.settings, self.noise_std = frames, settings, noise_std
+        self._std, self._misfit, self._doubts = std, misfit, doubts
+
+    @cached_property
+    def std(self) -> Array | None:
+        """Each pixel's expected error, worked out when first read. None if the method has none."""
+        return None if self._std is None else self._std()
+
+    @cached_property
+    def misfit(self) -> Array | None:
+        """For each frame, the error on held-out buckets over the error expected: about 1."""
+        return None if self._misfit is None else self._misfit()
+
+    @cached_property
+    def doubts(self) -> list[str]:
+        """Reasons not to trust the frames, a sentence each."""
+        return self._doubts()
+
+    @property
+    def timing(self) -> str:
+        """ "frozen" or "sequential": what was used for most sequences."""
+        return str(self.settings["timing"])
+
+    def save(self, path: PathLike, fps: float = 10) -> None:
+        """Write .npy, .h5, .mat or .tif (the numbers), or .gif or .mp4 (pictures)."""
+
+        def extras() -> dict[str, Array]:
+            both = {"std": self.std, "misfit": self.misfit}
+            return {name: values for name, values in both.items() if values is not None}
+
+        export(Path(path), Export(self.frames, extras, self.settings, fps))
+
+    def __repr__(self) -> str:
+        return f"Reconstruction(frames of shape {self.frames.shape}, {dict(self.settings)})"

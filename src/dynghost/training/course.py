@@ -1,0 +1,79 @@
+"""What the training loop needs to know about a kind of network: its batches and its loss."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dynghost import metrics
+from dynghost.errors import InputError
+from dynghost.methods.networks.base import Network
+from dynghost.training.recipes import Recipe
+
+N = TypeVar("N", bound=Network)
+
+
+class Course(ABC, Generic[N]):
+    """All chance in a course follows from the seed and a batch's number.
+
+    So a run can go on from any step, and processes that take other numbers see other scenes.
+    """
+
+    network: N
+
+    def __init__(self, recipe: Recipe, seed: int) -> None:
+        self.recipe, self.seed = recipe, seed
+
+    @abstractmethod
+    def loss(self, number: int, progress: float, device: torch.device) -> Tensor:
+        """Draw batch `number`, run the network on it, and give the loss."""
+
+    @abstractmethod
+    def trials(self, count: int, device: torch.device) -> Iterable[tuple[Tensor, Tensor]]:
+        """The frames and the truth (T, H, W) of each of `count` validation sequences."""
+
+    @abstractmethod
+    def score(self, frames: Tensor, truth: Tensor) -> Tensor:
+        """The validation loss of one sequence, which picks the best model."""
+
+    def resume(self, weights: Mapping[str, Tensor], path: Path) -> None:
+        """Take up a checkpoint's weights, unless its buffers show other patterns or scenes."""
+        for name, own in self.network.named_buffers():
+            was = weights.get(name, torch.empty(0))
+            if was.shape != own.shape or (was - own).norm() > 1e-2 * own.norm():
+                raise InputError(
+                    f"{path}: is from a run with other patterns or scenes; "
+                    "delete the file or change -o to start afresh"
+                )
+        self.network.load_state_dict(weights)
+
+    @torch.no_grad()
+    def validate(self, count: int, device: torch.device) -> dict[str, float]:
+        rows = []
+        for frames, truth in self.trials(count, device):
+            frames = frames.clamp(0, 1)
+            scores = metrics.mse(frames, truth).mean(), metrics.ssim(frames, truth).mean()
+            rows.append([float(score) for score in (self.score(frames, truth), *scores)])
+        return dict(
+            zip(("val_loss", "val_mse", "val_ssim"), np.mean(rows, 0).tolist(), strict=True)
+        )
+
+    def generator(self, device: torch.device, *purpose: int) -> torch.Generator:
+        seed = np.random.SeedSequence([self.seed, *purpose]).generate_state(1)[0]
+        return torch.Generator(device).manual_seed(int(seed))
+
+
+def paper_loss(
+    frames: Tensor, truth: Tensor, ssim_weight: float, temporal_weight: float, window: int = 7
+) -> Tensor:
+    """The paper's equation 7, for frames (..., T, H, W). Its norms are means over pixels."""
+    loss = metrics.mse(frames, truth).mean()
+    if ssim_weight:
+        loss = loss + ssim_weight * (1 - metrics.ssim(frames, truth, window).mean())
+    if temporal_weight and frames.shape[-3] > 1:
+        loss = loss + temporal_weight * metrics.temporal_error(frames, truth).mean()
+    return loss

@@ -1,0 +1,59 @@
+"""Running the loop on one device or several."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+
+from dynghost.errors import InputError, check_number, choose
+
+
+def find_device(device: str, devices: int, nodes: int) -> str:
+    check_number("devices", devices, 1, 1024, whole=True)
+    check_number("nodes", nodes, 1, 1024, whole=True)
+    found = torch.cuda.device_count()
+    kind = choose(
+        "device", device, {"auto": "cuda" if found else "cpu", "cpu": "cpu", "cuda": "cuda"}
+    )
+    if kind == "cuda" and devices > found:
+        raise InputError(
+            f"{devices} CUDA device(s) asked for, but PyTorch finds {found}; "
+            "lower --devices, or use --device cpu"
+        )
+    return kind
+
+
+@contextmanager
+def trainer(device: str, devices: int, nodes: int) -> Iterator[Trainer]:
+    """A Lightning trainer that leaves stopping, logs and checkpoints to the loop."""
+    loggers = [logging.getLogger(f"lightning.{part}") for part in ("pytorch", "fabric")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.WARNING)
+    # Sigmoid tails give denormal gradients, on which a CPU is many times slower.
+    torch.set_flush_denormal(True)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="lightning")
+            made = Trainer(
+                accelerator=device,
+                devices=devices,
+                num_nodes=nodes,
+                strategy="ddp" if devices * nodes > 1 else "auto",
+                precision="bf16-mixed" if device == "cuda" else "32-true",
+                max_epochs=1,
+                barebones=True,
+            )
+            try:
+                yield made
+            except (SIGTERMException, SystemExit) as stop:
+                # Lightning ends on a signal by exiting, for SIGTERM with the code of success.
+                raise KeyboardInterrupt from stop
+    finally:
+        torch.set_flush_denormal(False)
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

@@ -1,0 +1,141 @@
+"""The course of a network that is tied to one set of patterns."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dynghost.detectors import Acquisition, Readings
+from dynghost.errors import InputError, check_size
+from dynghost.files.arrays import Array
+from dynghost.methods.networks.normalisations import UNSIGNED
+from dynghost.methods.networks.tied import TiedNetwork
+from dynghost.patterns import Operator, Schedule
+from dynghost.patterns.grids import coarse_grid
+from dynghost.scenes import Scenes
+from dynghost.training.course import Course, paper_loss
+from dynghost.training.recipes import Recipe
+
+MAX_PATTERNS = 4096
+MAX_PARAMETERS = 2**29
+_START, _BATCH, _VALIDATION, _ORDER = range(4)
+
+
+class OneRig(Course[TiedNetwork]):
+    """Scenes are drawn on the recipe's grid and measured with fresh noise at every step."""
+
+    def __init__(
+        self,
+        kind: type[TiedNetwork],
+        sizes: Any,
+        recipe: Recipe,
+        schedule: Schedule,
+        acquisition: Acquisition,
+        scenes: tuple[Scenes, Scenes],
+        seed: int,
+    ) -> None:
+        super().__init__(recipe, seed)
+        operator = schedule.operator
+        self.training, self.validation = scenes
+        self.grid = coarse_grid(operator.shape, recipe.grid)
+        _check(kind, sizes, recipe, schedule)
+        acquisition.check_patterns(operator)
+
+        light, mean_image, self.roughness = self._survey(operator)
+        lamp, self.acquisition = acquisition.settle(light)
+        if lamp == 0 or not light.any():
+            raise InputError("no light reaches the detector; check the scenes and --photons")
+        self.roughness *= lamp
+        self.operator = operator.scaled(lamp)
+        self.network = kind(sizes, operator.count, operator.shape, recipe.frames)
+        generator = self.generator(light.device, _START)
+        buckets = self._measure(light * lamp, generator, self.roughness).values.flatten(0, 1)
+        if buckets.isnan().all():
+            raise InputError("every bucket is saturated; lower --photons or raise --full-scale")
+        self.network.start(self.operator, buckets, mean_image)
+
+    def loss(self, number: int, progress: float, device: torch.device) -> Tensor:
+        recipe, operator = self.recipe, self._operator_on(device)
+        truth = self.scenes(number).to(device)
+        with torch.autocast(device.type, enabled=False):
+            light = operator.coarse(self.grid).forward(truth).double()
+        readings = self._measure(light, self.generator(device, _BATCH, number), self.roughness)
+        frames = self.network(readings, operator, self.grid)
+        ssim_weight = recipe.ssim_share(progress, number)
+        return paper_loss(frames, truth, ssim_weight, recipe.temporal_weight, recipe.ssim_window)
+
+    def scenes(self, number: int) -> Tensor:
+        """Batch `number`'s scenes, (S, T, *grid)."""
+        recipe = self.recipe
+        # Short clips show more scenes a step, and teach the network short recordings.
+        length = max(1, recipe.frames >> number % 4) if recipe.short_clips else recipe.frames
+        count = max(1, recipe.batch_frames // length)
+        first = number * (recipe.batch_frames if recipe.short_clips else count)
+        indices = list(range(first, first + count))
+        if recipe.sequences:
+            places = (divmod(index, recipe.sequences) for index in indices)
+            indices = [_order(self.seed, epoch, recipe.sequences)[i] for epoch, i in places]
+        start = number // 4 % (recipe.frames - length + 1)
+        return self.training.draw(indices, recipe.frames, self.grid)[:, start : start + length]
+
+    def trials(self, count: int, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
+        operator, generator = self._operator_on(device), self.generator(device, _VALIDATION)
+        for index in range(count):
+            truth = self.validation.draw([index], self.recipe.frames).to(device)
+            readings = self._measure(operator.forward(truth).double(), generator, 0)
+            yield self.network(readings, operator, operator.shape)[0], truth[0]
+
+    def score(self, frames: Tensor, truth: Tensor) -> Tensor:
+        return paper_loss(frames, truth, self.recipe.ssim_weight, self.recipe.temporal_weight)
+
+    def _survey(self, operator: Operator) -> tuple[Tensor, Tensor, float]:
+        """Typical buckets (S, T, M), the mean scene, and what the coarse grid misses of a bucket."""
+        frames, light, total = self.recipe.frames, [], torch.zeros(self.grid)
+        count = max(512, math.ceil(16 * operator.count / frames))
+        for indices in torch.arange(count).split(max(1, 64 // frames)):
+            scenes = self.training.draw(indices.tolist(), frames, self.grid)
+            light.append(operator.coarse(self.grid).forward(scenes).double())
+            total += scenes.mean(1).sum(0)
+        exact = operator.forward(self.training.draw(range(len(light[0])), frames))
+        return torch.cat(light), total / count, float((exact - light[0]).square().mean().sqrt())
+
+    def _measure(self, light: Tensor, generator: torch.Generator, roughness: float) -> Readings:
+        # Detail finer than the grid reaches real buckets; whitening would amplify it unawares.
+        light = light + roughness * torch.empty_like(light).normal_(generator=generator)
+        return self.acquisition.detector.read(self.acquisition.measure(light, generator))
+
+    def _operator_on(self, device: torch.device) -> Operator:
+        if self.operator.patterns.device != device:
+            self.operator = Operator(self.operator.patterns.to(device))
+        return self.operator
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, sequences: int) -> Array:
+    return np.random.default_rng([seed, _ORDER, epoch]).permutation(sequences)
+
+
+def _check(kind: type[TiedNetwork], sizes: Any, recipe: Recipe, schedule: Schedule) -> None:
+    if schedule.sets > 1 or schedule.count > MAX_PATTERNS:
+        raise InputError(
+            f"{kind.name} learns one set of at most {MAX_PATTERNS:,} patterns; "
+            "give patterns (M, H, W), or use another method"
+        )
+    if schedule.operator.signed and sizes.normalisation in UNSIGNED:
+        raise InputError(
+            f"{sizes.normalisation} drops the negative buckets that signed patterns give; "
+            "use --normalisation none"
+        )
+    frames = max(recipe.batch_frames * (recipe.frames if recipe.short_clips else 1), recipe.frames)
+    check_size("a batch", (frames, *schedule.shape), "lower batch_frames or --frames")
+    with torch.device("meta"):
+        network = kind(sizes, schedule.count, schedule.shape, recipe.frames)
+    if (count := sum(weights.numel() for weights in network.parameters())) > MAX_PARAMETERS:
+        raise InputError(
+            f"this network would have {count:,} parameters, past the limit of {MAX_PARAMETERS:,}; "
+            "use --preset small, or fewer or smaller patterns"
+        )

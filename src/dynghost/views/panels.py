@@ -1,0 +1,30 @@
+"""Videos side by side, with titles."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from dynghost.files.arrays import Array
+from dynghost.files.exports import Export, export, to_grey
+
+_TITLE, _GAP, _PAPER = 28, 4, 48
+
+
+def side_by_side(panels: Mapping[str, Array], white: float = 1.0) -> Array:
+    """Videos (T, H, W) on one grey scale from 0 to `white`, as one uint8 video."""
+    frames, height, width = next(iter(panels.values())).shape
+    sheet = Image.new("L", (len(panels) * (width + _GAP) + _GAP, _TITLE + height + _GAP), _PAPER)
+    lefts = range(_GAP, sheet.width, width + _GAP)
+    for left, title in zip(lefts, panels, strict=True):
+        middle = left + width / 2, _TITLE / 2
+        ImageDraw.Draw(sheet).text(middle, title, 255, ImageFont.load_default(16), "mm")
+    video = np.repeat(np.asarray(sheet)[None], frames, axis=0)
+    for left, panel in zip(lefts, panels.values(), strict=True):
+        video[:, _TITLE:-_GAP, left : left + width] = to_grey(panel, 0, white)
+    return video
+
+
+def write_panels(path: Path, panels: Mapping[str, Array], fps: float = 12) -> None:
+    export(path, Export(side_by_side(panels), fps=fps))
