@@ -9,7 +9,7 @@ PATTERNS_HELP = (
     "An array file, or a spec: fibre, speckle, hadamard or random, with count, size, seed."
 )
 DETECTOR_HELP = "analog, snspd, spad, sipm, or a TOML file."
-SCENES_HELP = "mnist, kvasir, shapes, or the path of a video, TIFF stack, picture or folder."
+SCENES_HELP = "mnist, kvasir, shapes, mixed, or the path of a video, TIFF stack, picture or folder."
 
 
 def option(help: str, *names: str, metavar: str | None = None) -> Any:

@@ -13,9 +13,17 @@ from dynghost.cli.options import option
 
 def train(
     output: Annotated[Path, option("The model, .safetensors.", "--output", "-o", metavar="FILE")],
-    method: Annotated[str, option("The network: dynghost.", metavar="NAME")] = "dynghost",
-    patterns: Annotated[str, option(options.PATTERNS_HELP)] = "fibre:count=188,size=256,seed=0",
-    scenes: Annotated[str, option(options.SCENES_HELP, metavar="SOURCE")] = "shapes",
+    method: Annotated[
+        str | None, option("dynghost (the default) or unrolled.", metavar="NAME")
+    ] = None,
+    from_: Annotated[
+        str | None,
+        option("Fine-tune this model: general, digits or a file.", "--from", metavar="MODEL"),
+    ] = None,
+    patterns: Annotated[
+        str | None, option(f"{options.PATTERNS_HELP}  [default: fibre; for unrolled, random rigs]")
+    ] = None,
+    scenes: Annotated[str, option(options.SCENES_HELP, metavar="SOURCE")] = "mixed",
     data: options.Data = None,
     preset: Annotated[str, option("small, for a CPU, or paper.", metavar="NAME")] = "small",
     minutes: Annotated[

@@ -8,10 +8,11 @@ from dynghost.methods.gp import GaussianProcess
 from dynghost.methods.networks.base import Network
 from dynghost.methods.networks.transformer import DynGhost
 from dynghost.methods.pinv import PseudoInverse
+from dynghost.methods.unrolled.network import Unrolled
 
 UNTRAINED: Mapping[str, type[Method]] = {
     "dgi": Differential,
     "pinv": PseudoInverse,
     "gp": GaussianProcess,
 }
-NETWORKS: Mapping[str, type[Network]] = {network.name: network for network in (DynGhost,)}
+NETWORKS: Mapping[str, type[Network]] = {network.name: network for network in (DynGhost, Unrolled)}

@@ -14,6 +14,7 @@ from dynghost.methods.catalogue import NETWORKS
 from dynghost.methods.networks.base import Network
 
 FORMAT_VERSION = 1
+SHIPPED = ("general", "digits")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,14 @@ class Model:
 
     @classmethod
     def load(cls, source: PathLike) -> "Model":
+        """`source` is a file, or the name of a shipped model."""
         path = Path(source)
+        if isinstance(source, str) and source.lower() in SHIPPED:
+            path = Path(__file__).with_name("shipped") / f"{source.lower()}.safetensors"
+        elif not path.suffix and not path.exists():
+            raise InputError(
+                f"unknown model {str(source)!r}; give a file, or {' or '.join(SHIPPED)}"
+            )
         header, tensors = read_tensors(path, "model", FORMAT_VERSION)
         with reading(path, "a dynghost model"):
             if (method := header.pop("method")) not in NETWORKS:

@@ -1,9 +1,11 @@
 """Pixel grids, and the cosine basis that carries a picture from one to another."""
 
 import math
+from functools import lru_cache
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 Shape = tuple[int, int]
 
@@ -29,3 +31,19 @@ def coarse_grid(shape: Shape, side: int) -> Shape:
     if side == 0 or factor > 0.8:
         return shape
     return max(1, round(shape[0] * factor)), max(1, round(shape[1] * factor))
+
+
+def enlarge(frames: Tensor, grid: Shape) -> Tensor:
+    """(..., h, w) → (..., *grid), bicubically; as matrices, which are quick to train through."""
+    if frames.shape[-2:] == grid:
+        return frames
+    down, across = (_bicubic(frames.shape[a - 2], grid[a], frames.device) for a in (0, 1))
+    return down @ frames @ across.T
+
+
+@lru_cache(maxsize=64)
+def _bicubic(old: int, new: int, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        identity = torch.eye(old, device=device)[None, None]
+        # Only the antialiased kernel (a = -1/2) reproduces a ramp exactly.
+        return functional.interpolate(identity, (new, old), mode="bicubic", antialias=True)[0, 0]

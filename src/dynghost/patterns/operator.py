@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dynghost.patterns.grids import Shape, cosines
 
-_BLOCK = 2**22
+_BLOCK = 2**19
 """Values converted to float64 at a time."""
 
 

@@ -1,9 +1,10 @@
 """What every source of scenes shares: its settings, its seeding and moving a picture."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -98,6 +99,12 @@ class Scenes(ABC):
         staging = self.staging
         rng = np.random.default_rng([staging.seed, SPLITS.index(staging.split), index])
         return self.sequence(rng, index, clock, grid or staging.shape)
+
+    def restaged(self, motion: str, speed: float) -> "Scenes":
+        """The same scenes in another motion."""
+        other = copy.copy(self)
+        other.staging = replace(self.staging, motion=motion, speed=speed)
+        return other
 
     @abstractmethod
     def sequence(self, rng: Generator, index: int, clock: Clock, grid: Shape) -> Tensor:

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from dynghost.errors import InputError, check_size
-from dynghost.files.pictures import read_pictures
+from dynghost.files.pictures import PICTURE_SUFFIXES, read_pictures
 from dynghost.patterns.grids import Shape
 from dynghost.scenes.base import Clock, Scenes, Staging, move, resize
 
@@ -92,6 +92,17 @@ class Footage(Scenes):
             self._cache[file] = clip
             self._cached += clip.numel()
         return clip
+
+
+def list_pictures(folder: Path) -> list[Path]:
+    files = sorted(
+        file
+        for file in folder.iterdir()
+        if file.suffix.lower() in PICTURE_SUFFIXES and not file.name.startswith(".")
+    )
+    if not files:
+        raise InputError(f"{folder}: holds no pictures or videos; give the folder that they are in")
+    return files
 
 
 def read_clip(file: Path, shape: Shape, limit: int | None = None) -> Tensor:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from dynghost.errors import InputError
 from dynghost.files.access import PathLike
-from dynghost.files.pictures import PICTURE_SUFFIXES
 from dynghost.scenes.base import Scenes, Staging
-from dynghost.scenes.footage import Footage
+from dynghost.scenes.footage import Footage, list_pictures
+from dynghost.scenes.mixed import open_mixed
 from dynghost.scenes.mnist import MovingDigits
 from dynghost.scenes.shapes import Shapes
 
@@ -34,13 +34,7 @@ def _folder(staging: Staging, folder: Path, limit: int | None = None) -> Scenes:
     """`train` and `test` folders are honoured. Every tenth training file is for validation."""
     part = folder / ("test" if staging.split == "test" else "train")
     folder = part if part.is_dir() else folder
-    files = sorted(
-        file
-        for file in folder.iterdir()
-        if file.suffix.lower() in PICTURE_SUFFIXES and not file.name.startswith(".")
-    )
-    if not files:
-        raise InputError(f"{folder}: holds no pictures or videos; give the folder that they are in")
+    files = list_pictures(folder)
     shared = len(files) < 10
     if not shared and staging.split != "test":
         validating = staging.split == "validation"
@@ -61,5 +55,6 @@ def _kvasir(staging: Staging, data: Path | None) -> Scenes:
 SOURCES: Mapping[str, Callable[[Staging, Path | None], Scenes]] = {
     "mnist": MovingDigits,
     "kvasir": _kvasir,
+    "mixed": open_mixed,
     "shapes": lambda staging, data: Shapes(staging),
 }

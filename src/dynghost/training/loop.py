@@ -13,6 +13,7 @@ from torch import Tensor
 from dynghost.errors import InputError
 from dynghost.training.checkpoints import Checkpoint, State
 from dynghost.training.course import Course
+from dynghost.training.muon import Muon
 
 _LOG_ROWS = 10
 """Rows of the log for each validation."""
@@ -54,11 +55,13 @@ class Loop(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         recipe = self.course.recipe
-        optimiser = torch.optim.AdamW(
-            self.network.parameters(),
-            betas=(0.9, recipe.beta2),
-            weight_decay=recipe.weight_decay,
-            fused=True,
+        betas, decay = (0.9, recipe.beta2), recipe.weight_decay
+        optimiser = (
+            Muon(self.network, betas, decay)
+            if recipe.muon
+            else torch.optim.AdamW(
+                self.network.parameters(), 0, betas, weight_decay=decay, fused=True
+            )
         )
         optimiser.load_state_dict({**optimiser.state_dict(), "state": self.checkpoint.optimiser})
         self.checkpoint.optimiser = {}
@@ -67,7 +70,8 @@ class Loop(LightningModule):
     def training_step(self, number: int) -> Tensor:
         # The middle of the step, so that neither the first nor the last has a rate of 0.
         middle = max(self.now.progress, self.budget.progress(self.now.step + 0.5, 0))
-        self.trainer.optimizers[0].param_groups[0]["lr"] = self.course.recipe.rate(middle)
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = self.course.recipe.rate(middle)
         return self.course.loss(number, middle, self.device)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:

@@ -30,12 +30,16 @@ class Recipe:
     ssim_window: int = 7
     ssim_from: float = 0.0
     temporal_weight: float = 0.1
+    muon: bool = False
+    mse_floor: float = 0.0
+    fibre_share: float = 0.0
+    fast_share: float = 0.0
 
     def __post_init__(self) -> None:
         values = vars(self)
         check_number("learning_rate", self.learning_rate, 0, 1, above=True)
         check_number("beta2", self.beta2, 0, 0.99999)
-        for name in ("warm_up", "decay", "ssim_from"):
+        for name in ("warm_up", "decay", "ssim_from", "mse_floor", "fibre_share", "fast_share"):
             check_number(name, values[name], 0, 1)
         for name in ("weight_decay", "clip_norm", "ssim_weight", "temporal_weight"):
             check_number(name, values[name], 0)
@@ -84,6 +88,20 @@ RECIPES: Mapping[str, Recipe] = {
     ),
     "paper": Recipe(),
 }
+UNROLLED_RECIPE = dataclasses.replace(
+    RECIPES["small"],
+    muon=True,
+    learning_rate=3e-3,
+    weight_decay=0.04,
+    warm_up=0.01,
+    batch_frames=16,
+    validation_sequences=48,
+    ssim_weight=1.5,
+    mse_floor=2e-4,
+    fibre_share=0.08,
+)
+FINE_TUNING_RATE = 0.2
+"""A trained model goes on at this fraction of its recipe's learning rate."""
 
 ABLATIONS: Mapping[str, Mapping[str, Any]] = {
     "no-temporal-attention": {"temporal_blocks": 0},

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,31 @@ import dynghost
 from dynghost import detectors
 from dynghost.detectors import Acquisition, Detector
 from dynghost.detectors.catalogue import describe
-from dynghost.errors import check_number, choose
+from dynghost.errors import InputError, check_number, choose
 from dynghost.files.access import PathLike, check_output
 from dynghost.files.arrays import is_path
 from dynghost.methods.catalogue import NETWORKS
 from dynghost.methods.models import Model
-from dynghost.patterns import DEFAULT_PATTERNS, load_patterns
+from dynghost.methods.networks.base import Network
+from dynghost.methods.networks.tied import TiedNetwork
+from dynghost.methods.unrolled.network import Unrolled
+from dynghost.patterns import DEFAULT_PATTERNS, Schedule, load_patterns
 from dynghost.scenes import Staging, open_scenes
+from dynghost.training.any_rig import AnyRig
 from dynghost.training.checkpoints import Checkpoint
+from dynghost.training.course import Course
 from dynghost.training.loop import Budget, Loop
 from dynghost.training.machines import find_device, trainer
 from dynghost.training.one_rig import OneRig
 from dynghost.training.progress import show_progress
-from dynghost.training.recipes import ABLATIONS, RECIPES, adjust
+from dynghost.training.recipes import (
+    ABLATIONS,
+    FINE_TUNING_RATE,
+    RECIPES,
+    UNROLLED_RECIPE,
+    Recipe,
+    adjust,
+)
 
 DEFAULT_MINUTES = 5
 
@@ -32,9 +45,10 @@ DEFAULT_MINUTES = 5
 def train(
     *,
     output: PathLike,
-    method: str = "dynghost",
-    patterns: Any = DEFAULT_PATTERNS,
-    scenes: PathLike = "shapes",
+    method: str | None = None,
+    from_: PathLike | Model | None = None,
+    patterns: Any = None,
+    scenes: PathLike = "mixed",
     data: PathLike | None = None,
     preset: str = "small",
     minutes: float | None = None,
@@ -64,13 +78,11 @@ def train(
     """
     path = Path(output)
     check_output(path, [".safetensors"])
-    kind = choose("trainable method", method, NETWORKS)
+    origin = from_ if from_ is None or isinstance(from_, Model) else Model.load(from_)
     changes = dict(choose("ablation", ablation, ABLATIONS) if ablation else {})
     named = {"normalisation": normalisation, "frames": frames}
     changes |= {name: value for name, value in named.items() if value is not None} | dict(set or {})
-    sizes, recipe = adjust(
-        choose("preset", preset, kind.presets), choose("preset", preset, RECIPES), changes
-    )
+    kind, sizes, recipe = _plan(method, preset, origin, changes)
     device = find_device(device, devices, nodes)
     if minutes is not None:
         check_number("minutes", minutes, 0, above=True)
@@ -84,15 +96,19 @@ def train(
     acquisition = Acquisition(
         detectors.detector(detector), photons, snr, noise_std, relative_noise, full_scale, lost
     )
-    schedule = load_patterns(patterns)
+    if patterns is None and issubclass(kind, TiedNetwork):
+        patterns = DEFAULT_PATTERNS
+    schedule = None if patterns is None else load_patterns(patterns)
+    shape = (256, 256) if schedule is None else schedule.shape
     training, validation = (
-        open_scenes(scenes, Staging(schedule.shape, split, motion, speed, seed), data)
+        open_scenes(scenes, Staging(shape, split, motion, speed, seed), data)
         for split in ("train", "validation")
     )
     settings = {
         "method": kind.name,
         "patterns": _name(patterns) if is_path(patterns) else None,
         "scenes": _name(scenes),
+        "from": _name(from_) if isinstance(from_, str | os.PathLike) else None,
         **{"minutes": minutes, "steps": steps, "motion": motion, "speed": speed, "seed": seed},
         **vars(acquisition),
         "detector": describe(acquisition.detector),
@@ -102,7 +118,15 @@ def train(
     checkpoint = Checkpoint(path, settings)
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
-        course = OneRig(kind, sizes, recipe, schedule, acquisition, (training, validation), seed)
+        course: Course[Any]
+        lessons = acquisition, (training, validation), seed
+        if issubclass(kind, TiedNetwork):
+            assert schedule is not None
+            course = OneRig(kind, sizes, recipe, schedule, *lessons)
+        else:
+            course = AnyRig(Unrolled(sizes), recipe, schedule, *lessons)
+    if origin is not None:
+        _take_over(course.network, origin, schedule)
     model = Model(course.network, checkpoint.settings)
     if checkpoint.weights:
         course.resume(checkpoint.weights, checkpoint.path)
@@ -121,6 +145,34 @@ def train(
         model.save(path)
         checkpoint.path.unlink(missing_ok=True)
     return model
+
+
+def _plan(
+    method: str | None, preset: str, origin: Model | None, changes: Mapping[str, Any]
+) -> tuple[type[Network], Any, Recipe]:
+    kind = choose("trainable method", method or (origin.method if origin else "dynghost"), NETWORKS)
+    sizes = choose("preset", preset, kind.presets)
+    recipe = UNROLLED_RECIPE if kind is Unrolled else choose("preset", preset, RECIPES)
+    if origin is not None:
+        if origin.method != kind.name:
+            raise InputError(
+                f"--from is a {origin.method} model, not {kind.name}; leave out --method"
+            )
+        sizes = origin.network.sizes
+        recipe = replace(
+            recipe, learning_rate=FINE_TUNING_RATE * recipe.learning_rate, ssim_from=0.0
+        )
+    return kind, *adjust(sizes, recipe, changes)
+
+
+def _take_over(network: Network, origin: Model, schedule: Schedule | None) -> None:
+    """Copy the weights. What a network measures of its training data stays its own."""
+    if schedule is not None and isinstance(origin.network, TiedNetwork):
+        origin.network.prepare(schedule)
+    own, given = (dict(n.named_parameters()) for n in (network, origin.network))
+    if {name: p.shape for name, p in own.items()} != {name: p.shape for name, p in given.items()}:
+        raise InputError("these settings change the sizes of the --from model; leave them out")
+    network.load_state_dict(given, strict=False)
 
 
 def _name(source: PathLike) -> str:

@@ -32,6 +32,7 @@ class Fit(NamedTuple):
     hyper: Hyper
     amplitude: float
     timing: str = "frozen"
+    cost: float = 0.0
 
 
 class Likelihood:
@@ -58,8 +59,8 @@ class Likelihood:
         return self._known[hyper][0]
 
     def fit(self, hyper: Hyper) -> Fit:
-        self(hyper)
-        return Fit(hyper, self._known[hyper][1], self.timing)
+        cost = self(hyper)
+        return Fit(hyper, self._known[hyper][1], self.timing, cost)
 
     def scan_noise(self, hyper: Hyper) -> Hyper:
         levels = range(0, NOISE_LEVELS, 2 * NOISE_STEPS)
@@ -111,21 +112,21 @@ def fit(space: Space, whole: Window, level: float | None, timing: str) -> Fit:
     separable = is_separable(space, whole, "frozen")
     length = min(len(whole.values), MAX_DENSE // space.count, max(3, 800 // space.count))
     if timing == "sequential" and length > 0:
-        return _fit_time(Likelihood(space, _pieces(whole, length, 2), level, timing), hyper)[1]
+        return _fit_time(Likelihood(space, _pieces(whole, length, 2), level, timing), hyper)
     if len(whole.values) == 1 or not (separable or length > 1):
         return alone
     pieces = _pieces(whole, 16 if separable else length, 2)
     likelihood = Likelihood(space, pieces, level)
-    _, frozen = _fit_time(likelihood, hyper)
+    frozen = _fit_time(likelihood, hyper)
     if timing == "frozen" or length < 2 or not _hints_at_delays(likelihood.systems, frozen):
         return frozen
     pieces = _pieces(whole, length, 2)
-    frozen_cost, _ = _fit_time(Likelihood(space, pieces, level), frozen.hyper)
-    cost, sequential = _fit_time(Likelihood(space, pieces, level, "sequential"), hyper)
-    return sequential if cost < frozen_cost else frozen
+    rival = _fit_time(Likelihood(space, pieces, level), frozen.hyper)
+    sequential = _fit_time(Likelihood(space, pieces, level, "sequential"), hyper)
+    return sequential if sequential.cost < rival.cost else frozen
 
 
-def _fit_time(likelihood: Likelihood, hyper: Hyper) -> tuple[float, Fit]:
+def _fit_time(likelihood: Likelihood, hyper: Hyper) -> Fit:
     if hyper.duration == 0:
         hyper = hyper._replace(duration=7, flow=1)
     hyper = likelihood.climb(hyper, [(_DURATION, 2), (_NOISE, 4), (_FLOW, 1)])
@@ -133,7 +134,7 @@ def _fit_time(likelihood: Likelihood, hyper: Hyper) -> tuple[float, Fit]:
         hyper = likelihood.climb(hyper, [(_NOISE, 1), (_DURATION, 1)])
     if likelihood.timing == "sequential":
         hyper = hyper._replace(duration=max(hyper.duration, 1))
-    return likelihood(hyper), likelihood.fit(hyper)
+    return likelihood.fit(hyper)
 
 
 def _hints_at_delays(systems: Sequence[Separable | Dense], frozen: Fit) -> bool:

@@ -51,10 +51,10 @@ class Iterative(System):
     def loads(self, hyper: Hyper, alpha: Tensor) -> Tensor:
         return alpha
 
-    def variance(self, hyper: Hyper) -> Tensor:
+    def variance(self, hyper: Hyper, nodes: int) -> Tensor:
         """From the errors on scenes drawn from the prior, pooled over 5×5 nodes."""
         scenes, buckets = self._draw(hyper)
-        errors = self.space.at_nodes(scenes - self.coefficients(hyper, buckets)).square()
+        errors = self.space.at_nodes(scenes - self.coefficients(hyper, buckets), nodes).square()
         return torch.nn.functional.avg_pool2d(
             errors.mean(0, keepdim=True), 5, 1, 2, count_include_pad=False
         )

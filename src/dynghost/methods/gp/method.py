@@ -1,5 +1,6 @@
 """The `gp` method: fit a sequence, then solve it window by window."""
 
+import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -14,8 +15,12 @@ from dynghost.methods.gp.fitting import MAX_DENSE, MAX_SEARCHED, Fit, fit
 from dynghost.methods.gp.iterative import Iterative, fit_iterative
 from dynghost.methods.gp.prior import LENGTHS, SMOOTHNESS, Hyper, Space
 from dynghost.methods.gp.systems import System, Window, exact_system, is_separable
+from dynghost.methods.gp.trust import NO_PICTURE, holds_picture
 from dynghost.patterns import Schedule
 from dynghost.patterns.schedule import TIMINGS
+
+_NODES = 64
+"""The error map is smooth: it is worked out at this many points a side, and interpolated."""
 
 
 class Posterior:
@@ -47,6 +52,28 @@ class Posterior:
     @property
     def noise_std(self) -> float:
         return self.unit * math.sqrt(self.fit.amplitude * self.space.ratio(self.fit.hyper))
+
+    def estimate(self) -> Estimate:
+        def doubts() -> list[str]:
+            return [] if holds_picture(self) else [NO_PICTURE]
+
+        return Estimate(
+            self.frames(), self.std, self.misfit, self.noise_std, self.fit.timing, doubts
+        )
+
+    def excerpt(self, frames: int) -> "Posterior":
+        """Up to this many frames around the brightest, under the same fit."""
+        values, other = self.whole.values, copy.copy(self)
+        brightest = int(values.nan_to_num().abs().sum(1).argmax())
+        start = max(0, min(brightest - frames // 2, len(values) - frames))
+        other.whole = self.whole.part(slice(start, start + frames))
+        return other
+
+    def without(self, patterns: Tensor) -> "Posterior":
+        """The same fit, with the buckets of these patterns lost."""
+        other = copy.copy(self)
+        other.whole = self.whole._replace(values=self.whole.values.masked_fill(patterns, torch.nan))
+        return other
 
     def systems(self, longest: int = 32) -> Iterator[tuple[slice, Tensor, System]]:
         """Each window's frames, their weights in the cross-fade, and its solver."""
@@ -99,7 +126,7 @@ class Posterior:
     def std(self) -> Tensor:
         scale = (self.unit or 1) * math.sqrt(self.fit.amplitude)
         return self.blend(
-            lambda system: system.variance(self.fit.hyper),
+            lambda system: system.variance(self.fit.hyper, _NODES),
             lambda variance: self.space.from_nodes(variance.sqrt() * scale),
         )
 
@@ -124,5 +151,4 @@ class GaussianProcess(Method):
                 space.eigen(Hyper(*prior), 0)
 
     def __call__(self, readings: Readings, timing: str = "auto", first: int = 0) -> Estimate:
-        found = Posterior(self.space, readings, timing, first)
-        return Estimate(found.frames(), found.std, found.misfit, found.noise_std, found.fit.timing)
+        return Posterior(self.space, readings, timing, first).estimate()

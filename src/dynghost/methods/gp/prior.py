@@ -3,7 +3,7 @@
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -17,14 +17,14 @@ T = TypeVar("T")
 
 LENGTHS = tuple(2.0**-k for k in range(-1, 7))
 """1/κ of the spectrum (κ² + k²)^-(ν+1), as fractions of the frame."""
-SMOOTHNESS = (0.0, 0.5, 1.5)
+SMOOTHNESS = (0.0, 0.25, 0.5, 1.0, 1.5)
 DURATIONS = (0.0, *(2 ** (k / 2) for k in range(-2, 25)))
 """Correlation times, in frames."""
 NOISE_STEPS = 8
 """Steps a decade in the ratio of noise to prior variance."""
 NOISE_LEVELS = 17 * NOISE_STEPS + 1
 _CACHE_VALUES = 2**26
-_NODES = 64
+_MIN_MODES = 64
 
 
 class Hyper(NamedTuple):
@@ -34,7 +34,7 @@ class Hyper(NamedTuple):
     """
 
     length: int = 2
-    smoothness: int = 1
+    smoothness: int = 2
     noise: int = 0
     duration: int = 0
     flow: int = 0
@@ -79,14 +79,14 @@ class Space:
     def of(cls, schedule: Schedule) -> "Space":
         patterns, (height, width) = schedule.operator.patterns, schedule.shape
         down, across = cosines(height, height).float(), cosines(width, width).float()
-        step = max(1, 2**22 // (height * width))
+        step = max(1, 2**19 // (height * width))
         modes = [0, 0]
-        if max(height, width) > _NODES:
+        if max(height, width) > _MIN_MODES:
             for part in patterns.split(step):
                 power = (down @ part @ across.T).double().square_()
                 power[:, 0, 0] = 0
                 modes = [max(modes[axis], _bandwidth(power.sum(2 - axis))) for axis in (0, 1)]
-        down, across = down[: max(modes[0], _NODES)], across[: max(modes[1], _NODES)]
+        down, across = down[: max(modes[0], _MIN_MODES)], across[: max(modes[1], _MIN_MODES)]
         small = len(patterns) * len(down) * len(across) <= 2**24
         dtype = torch.float64 if small else torch.float32
         coefficients = torch.empty(len(patterns), len(down), len(across), dtype=dtype)
@@ -156,15 +156,19 @@ class Space:
         """(T, *modes) → (T, H, W) float32."""
         return self._down.T @ coefficients.float() @ self._across
 
-    def at_nodes(self, coefficients: Tensor) -> Tensor:
-        """(..., *modes) → values at up to 64×64 evenly spread points, corners included."""
-        down, across = (b[:k] for b, k in zip(self._nodes, self.modes, strict=True))
+    def at_nodes(self, coefficients: Tensor, nodes: int) -> Tensor:
+        """(..., *modes) → values at up to nodes×nodes evenly spread points, corners included."""
+        down, across = (b[:k] for b, k in zip(self._bases(nodes), self.modes, strict=True))
         return down.T @ coefficients.double() @ across
 
-    def prior_at_nodes(self, hyper: Hyper) -> Tensor:
+    def prior_at_nodes(self, hyper: Hyper, nodes: int) -> Tensor:
         """The prior variance there, with that of the modes left out."""
-        down, across = self._nodes
-        return down.square().T @ self.spectrum(hyper, self.shape) @ across.square()
+        down, across = self._bases(nodes)
+        return self.keep(
+            ("prior", *hyper[:2], nodes),
+            lambda: down.square().T @ self.spectrum(hyper, self.shape) @ across.square(),
+            nodes**2,
+        )
 
     def from_nodes(self, values: Tensor, grid: Shape | None = None) -> Tensor:
         """(T, *nodes) → (T, H, W) float32."""
@@ -182,12 +186,11 @@ class Space:
         kept: T = self._cache[key][0]
         return kept
 
-    @cached_property
-    def _nodes(self) -> list[Tensor]:
-        return [
-            cosines(size, size, torch.linspace(0, size - 1, min(size, _NODES)).double())
-            for size in self.shape
-        ]
+    def _bases(self, nodes: int) -> list[Tensor]:
+        def make(size: int) -> Tensor:
+            return cosines(size, size, torch.linspace(0, size - 1, min(size, nodes)).double())
+
+        return self.keep(nodes, lambda: [make(n) for n in self.shape], nodes * sum(self.shape))
 
 
 def _bandwidth(power: Tensor) -> int:

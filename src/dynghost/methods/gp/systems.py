@@ -51,8 +51,8 @@ class System(ABC):
         """α = (K + Σ)⁻¹ buckets, (T, M), and 0 for a lost bucket."""
 
     @abstractmethod
-    def variance(self, hyper: Hyper) -> Tensor:
-        """The posterior variance at the nodes, (T, *nodes)."""
+    def variance(self, hyper: Hyper, nodes: int) -> Tensor:
+        """The posterior variance at up to nodes×nodes points, (T, nodes, nodes)."""
 
     @abstractmethod
     def held_out(self, hyper: Hyper) -> Tensor:
@@ -77,13 +77,19 @@ class System(ABC):
         lags = torch.arange(len(self.turns))[:, None, None] - self._times()
         return time_kernel(lags, hyper.duration, hyper.flow)
 
-    def _covariances(self, hyper: Hyper) -> Tensor:
-        """C Aᵀ at the nodes: (sets·M, nodes)."""
-        spectrum, parts = self.space.spectrum(hyper), self.space.patterns(self.sets).patterns
-        return torch.cat([self.space.at_nodes(p * spectrum).flatten(1) for p in parts.split(64)])
+    def _covariances(self, hyper: Hyper, nodes: int) -> Tensor:
+        """C Aᵀ at the nodes: (sets·M, nodes²)."""
+        space, spectrum = self.space, self.space.spectrum(hyper)
 
-    def _unexplained(self, hyper: Hyper, explained: Tensor) -> Tensor:
-        prior = self.space.prior_at_nodes(hyper)
+        def make() -> Tensor:
+            parts = space.patterns(self.sets).patterns.split(64)
+            return torch.cat([space.at_nodes(part * spectrum, nodes).flatten(1) for part in parts])
+
+        size = len(self.sets) * space.count * nodes**2
+        return space.keep(("covariances", *hyper[:2], self.sets, nodes), make, size)
+
+    def _unexplained(self, hyper: Hyper, nodes: int, explained: Tensor) -> Tensor:
+        prior = self.space.prior_at_nodes(hyper, nodes)
         return (prior - explained.unflatten(1, prior.shape)).maximum(1e-14 * prior)
 
 
@@ -119,10 +125,12 @@ class Separable(System):
         (times, time_axes), _ = self._axes(hyper)
         return (time_axes * times) @ (time_axes.T @ alpha)
 
-    def variance(self, hyper: Hyper) -> Tensor:
+    def variance(self, hyper: Hyper, nodes: int) -> Tensor:
         (times, time_axes), (_, axes) = self._axes(hyper)
         gains = (time_axes * times).square() @ self._inverse(hyper)
-        return self._unexplained(hyper, gains @ (axes.T @ self._covariances(hyper)).square())
+        return self._unexplained(
+            hyper, nodes, gains @ (axes.T @ self._covariances(hyper, nodes)).square()
+        )
 
     def held_out(self, hyper: Hyper) -> Tensor:
         (_, time_axes), (_, axes) = self._axes(hyper)
@@ -159,17 +167,19 @@ class Dense(System):
         alpha = torch.linalg.solve_triangular(self._factor(hyper).T, white, upper=True)
         return torch.zeros_like(buckets).masked_scatter(self.seen, alpha)
 
-    def variance(self, hyper: Hyper) -> Tensor:
-        covariances, explained = self._covariances(hyper), []
+    def variance(self, hyper: Hyper, nodes: int) -> Tensor:
+        covariances, explained = self._covariances(hyper, nodes), []
         for reach in self._reach(hyper):
-            links = reach.new_zeros(len(self.rows), len(covariances))
-            white = self._whiten(
-                hyper, links.scatter_(1, self.rows[:, None], reach[self.seen, None])
-            )
-            if len(white) > len(covariances):
-                white = torch.linalg.qr(white, mode="r").R
-            explained.append((white @ covariances).square().sum(0))
-        return self._unexplained(hyper, torch.stack(explained))
+            reach = reach[self.seen][:, None]
+            if len(covariances) < min(len(self.rows), covariances.shape[1] / 2):
+                # Few patterns: reduce to their number before going to the many nodes.
+                links = reach.new_zeros(len(reach), len(covariances))
+                white = self._whiten(hyper, links.scatter_(1, self.rows[:, None], reach))
+                white = torch.linalg.qr(white, mode="r").R @ covariances
+            else:
+                white = self._whiten(hyper, reach * covariances[self.rows])
+            explained.append(white.square().sum(0))
+        return self._unexplained(hyper, nodes, torch.stack(explained))
 
     def held_out(self, hyper: Hyper) -> Tensor:
         values = self.window.values

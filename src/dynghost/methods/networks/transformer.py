@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import ClassVar
 
 import torch
@@ -12,10 +11,10 @@ from torch.nn import functional
 
 from dynghost.detectors import Readings
 from dynghost.errors import check_number, choose
-from dynghost.methods.networks.tied import TiedNetwork
 from dynghost.methods.networks.normalisations import NORMALISATIONS
+from dynghost.methods.networks.tied import TiedNetwork
 from dynghost.patterns import Operator
-from dynghost.patterns.grids import Shape, coarse_grid
+from dynghost.patterns.grids import Shape, coarse_grid, enlarge
 
 
 @dataclass(frozen=True)
@@ -142,18 +141,4 @@ class DynGhost(TiedNetwork):
             tokens = tokens + self.temporal_embedding[: tokens.shape[1]]
         values = self.squeeze(self.blocks(tokens)).flatten(-2)
         logits: Tensor = self.logits(self.hidden(values)).unflatten(-1, self.logit_grid)
-        if grid != self.logit_grid:
-            down, across = (
-                _bicubic(old, new, logits.device)
-                for old, new in zip(self.logit_grid, grid, strict=True)
-            )
-            logits = down @ logits @ across.T
-        return logits.float().sigmoid()
-
-
-@lru_cache(maxsize=16)
-def _bicubic(old: int, new: int, device: torch.device) -> Tensor:
-    """Bicubic resizing of one axis as a (new, old) matrix, which is much faster to train through."""
-    with torch.inference_mode(False):
-        identity = torch.eye(old, device=device)[None, None]
-        return functional.interpolate(identity, (new, old), mode="bicubic")[0, 0]
+        return enlarge(logits, grid).float().sigmoid()

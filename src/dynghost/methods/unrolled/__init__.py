@@ -1,0 +1,1 @@
+"""`unrolled`: a learned prior around the known physics. docs/methods.md has the design."""

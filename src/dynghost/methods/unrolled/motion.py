@@ -1,0 +1,92 @@
+"""One shift for each frame of a window, found from the frames themselves."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_SEARCH_SIDE = 32
+
+
+class Shifts:
+    """Moves frames (S, T, h, w) by `offsets` (S, T, 2), in pixels, with zeros coming in."""
+
+    def __init__(self, offsets: Tensor, shape: torch.Size) -> None:
+        self.offsets = offsets
+        self.down, self.across = (_lanczos(offsets[..., a], shape[a - 2]) for a in (0, 1))
+
+    def apply(self, frames: Tensor) -> Tensor:
+        return self.down @ frames @ self.across.mT
+
+    def undo(self, frames: Tensor) -> Tensor:
+        """The adjoint of `apply`, and its inverse away from the edges."""
+        return self.down.mT @ frames @ self.across
+
+    def cover(self, undone: bool) -> Tensor:
+        """Where a moved frame has content: 1, falling to 0 where zeros came in."""
+        down, across = (m.sum(-2 if undone else -1) for m in (self.down, self.across))
+        return down[..., :, None] * across[..., None, :]
+
+    def template(self, aligned: Tensor) -> Tensor:
+        """The mean (S, 1, h, w) of frames that went through `undo`."""
+        return aligned.sum(1, keepdim=True) / self.cover(True).sum(1, keepdim=True).clamp(min=0.5)
+
+    def disagreement(self, frames: Tensor) -> Tensor:
+        """For each frame, the mean of all frames aligned to it, less the frame."""
+        return self.apply(self.template(self.undo(frames))) - frames * self.cover(False)
+
+
+@torch.no_grad()
+def search(frames: Tensor, lit: Tensor) -> Shifts:
+    """Rough shifts, from the cross-correlation of each frame with the next."""
+    if frames.shape[1] == 1:
+        return Shifts(frames.new_zeros(len(frames), 1, 2), frames.shape)
+    size = [min(side, _SEARCH_SIDE) for side in frames.shape[-2:]]
+    weight = lit * _taper(frames)
+    mean = (frames * weight).sum((-2, -1), keepdim=True) / weight.sum()
+    spectra = torch.fft.rfft2(functional.adaptive_avg_pool2d((frames - mean) * weight, size))
+    cross = spectra[:, 1:] * spectra[:, :-1].conj()
+    # Half-whitened: a sharper peak, without trusting the frequencies that hold only error.
+    score = torch.fft.irfft2(cross / (cross.abs() + 1e-20).sqrt(), size).flatten(-2)
+    peak = (
+        (30 * score / (score.amax(-1, keepdim=True).abs() + 1e-20)).softmax(-1).unflatten(-1, size)
+    )
+    steps = [
+        peak.sum(-1 - axis)
+        @ torch.fft.fftfreq(size[axis], device=peak.device)
+        * frames.shape[axis - 2]
+        for axis in (0, 1)
+    ]
+    path = functional.pad(torch.stack(steps, -1).cumsum(1), (0, 0, 1, 0))
+    return Shifts(path - path.mean(1, keepdim=True), frames.shape)
+
+
+@torch.no_grad()
+def refine(frames: Tensor, lit: Tensor, shifts: Shifts) -> Shifts:
+    """One Gauss-Newton step of each frame against the mean of all, aligned."""
+    if frames.shape[1] == 1 or min(frames.shape[-2:]) < 4:
+        return shifts
+    aligned = shifts.undo(frames)
+    template = shifts.template(aligned)
+    slopes = torch.stack(torch.gradient(template[:, 0], dim=(-2, -1)), -1).flatten(1, 2)[:, None]
+    inside = -functional.max_pool2d(-(shifts.cover(True) > 0.98).float(), 3, 1, 1)
+    weighted = (inside * shifts.undo(lit) * _taper(frames)).flatten(-2)[..., None, :] * slopes.mT
+    normal = weighted @ slopes
+    damping = 0.01 * normal.diagonal(0, -2, -1).sum(-1) + 1e-20
+    normal = normal + damping[..., None, None] * torch.eye(2, device=frames.device)
+    step = torch.linalg.solve(normal, weighted @ (template - aligned).flatten(-2)[..., None])
+    path = shifts.offsets + step[..., 0].clamp(-3, 3)
+    return Shifts(path - path.mean(1, keepdim=True), frames.shape)
+
+
+def _lanczos(offsets: Tensor, size: int) -> Tensor:
+    lags = torch.arange(1 - size, size, device=offsets.device) - offsets[..., None]
+    taps = torch.sinc(lags) * torch.sinc(lags / 3) * (lags.abs() < 3)
+    taps = taps / taps.sum(-1, keepdim=True).clamp(min=0.9)
+    return taps.unfold(-1, size, 1).flip(-1)
+
+
+def _taper(frames: Tensor) -> Tensor:
+    """1 inside, falling to 0 over the outer eighth of each side."""
+    places = ((torch.arange(n, device=frames.device) + 0.5) / n for n in frames.shape[-2:])
+    down, across = ((8 * torch.minimum(p, 1 - p)).clamp(max=1) for p in places)
+    return down[:, None] * across

@@ -1,0 +1,81 @@
+"""The learned part of a stage: a small U-Net on 4×4 patches, with attention across frames."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+PATCH = 4
+_LAGS = 8
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int, deep: bool) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(width, width, 3, padding=1)
+        self.second = nn.Conv2d(width, width, 3 if deep else 1, padding=int(deep))
+        self.second.weight.data.mul_(0.3)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.second(self.first(features).relu_())  # type: ignore[no-any-return]
+
+
+class AcrossFrames(nn.Module):
+    """Each place attends to itself in the other frames, with a learned bias for their distance."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.project, self.merge = nn.Linear(width, 3 * width // 2), nn.Linear(width // 2, width)
+        self.bias = nn.Parameter(-0.2 * torch.arange(_LAGS).float())
+        self.merge.weight.data.mul_(0.3)
+
+    def forward(self, features: Tensor, frames: int) -> Tensor:
+        cells = features.permute(0, 2, 3, 1).unflatten(0, (-1, frames)).flatten(2, 3)
+        query, key, value = self.project(cells.transpose(1, 2)).chunk(3, -1)
+        times = torch.arange(frames, device=features.device)
+        bias = self.bias[(times[:, None] - times).abs().clamp(max=_LAGS - 1)]
+        weights = (query @ key.mT / query.shape[-1] ** 0.5 + bias).softmax(-1)
+        mixed = (cells + self.merge(weights @ value).transpose(1, 2)).flatten(0, 1)
+        return mixed.unflatten(1, features.shape[2:]).permute(0, 3, 1, 2)  # type: ignore[no-any-return]
+
+
+class Refiner(nn.Module):
+    """Maps (B, inputs, h, w) → maps (B, outputs, h, w), for sides that 16 divides.
+
+    Most weights work at the coarser levels, where they cost least.
+    """
+
+    def __init__(self, inputs: int, facts: int, outputs: int, widths: tuple[int, int, int]) -> None:
+        super().__init__()
+        fine, middle, coarse = widths
+        self.enter = nn.Conv2d(inputs, fine, PATCH, PATCH)
+        self.facts = nn.Conv2d(facts, fine, 1)
+        self.before, self.after = Residual(fine, False), Residual(fine, True)
+        self.to_middle, self.from_middle = (
+            nn.Conv2d(fine, middle, 2, 2),
+            nn.Conv2d(middle, 4 * fine, 1),
+        )
+        self.middle_before, self.middle_after = Residual(middle, False), Residual(middle, False)
+        self.to_coarse, self.from_coarse = (
+            nn.Conv2d(middle, coarse, 2, 2),
+            nn.Conv2d(coarse, 4 * middle, 1),
+        )
+        self.coarse = Residual(coarse, True)
+        self.across = AcrossFrames(middle)
+        self.leave = nn.Conv2d(fine, outputs * PATCH**2, 1)
+        self.leave.weight.data.mul_(0.1)
+        self.leave.bias.data.zero_()  # type: ignore[union-attr]
+
+    def forward(
+        self, maps: Tensor, facts: Tensor, memory: Tensor | None, frames: int
+    ) -> tuple[Tensor, Tensor]:
+        """Also gives its features, which are the next stage's `memory`."""
+        fine = self.enter(maps).contiguous(memory_format=torch.channels_last) + self.facts(facts)
+        fine = self.before(fine if memory is None else fine + 0.5 * memory)
+        middle = self.across(self.middle_before(self.to_middle(fine)), frames)
+        middle = middle + functional.pixel_shuffle(
+            self.from_coarse(self.coarse(self.to_coarse(middle))), 2
+        )
+        fine = self.after(
+            fine + functional.pixel_shuffle(self.from_middle(self.middle_after(middle)), 2)
+        )
+        return functional.pixel_shuffle(self.leave(fine).contiguous(), PATCH), fine

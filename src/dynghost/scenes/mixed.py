@@ -1,0 +1,104 @@
+"""Endless varied scenes: a background, and layers in front of it with motions of their own."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn import functional
+
+from dynghost.errors import InputError
+from dynghost.patterns.grids import Shape
+from dynghost.scenes import drawing
+from dynghost.scenes.base import Clock, Scenes, Staging, centres, resize
+from dynghost.scenes.footage import list_pictures, read_clip
+from dynghost.scenes.mnist import MovingDigits
+from dynghost.scenes.motions import any_motion, linear
+
+
+class Mixed(Scenes):
+    """`photos` lend textures, and `digits` are one scene in twelve. Both may be left out."""
+
+    def __init__(
+        self, staging: Staging, photos: Sequence[Tensor] = (), digits: Scenes | None = None
+    ) -> None:
+        super().__init__(staging)
+        self.photos, self.digits = photos, digits
+
+    def sequence(self, rng: Generator, index: int, clock: Clock, grid: Shape) -> Tensor:
+        if rng.random() < 1 / 12 and self.digits is not None:
+            return self.digits.sequence(rng, index, clock, grid)
+        ground = rng.choice(["dark", "plain", "textured"], p=[0.17, 0.18, 0.65])
+        if ground == "textured":
+            picture, layers = drawing.texture(rng, self.photos), rng.integers(4)
+        else:
+            level = 0 if ground == "dark" else rng.uniform(0.05, 1)
+            picture, layers = level * drawing.lighting(rng), rng.integers(1, 5)
+        camera = self._path(rng, clock) * (rng.random() < 0.45)
+        scene = self._place(picture[None], camera, 1, 0, grid, "reflection")[:, 0]
+        for _ in range(layers):
+            paint = drawing.texture(rng, self.photos) if rng.random() < 0.4 else None
+            if paint is None:
+                paint = rng.uniform(0.3 * (ground == "dark"), 1) * drawing.lighting(rng)
+            cover = drawing.outline(rng)
+            path = camera + self._path(rng, clock) * (rng.random() < 0.7)
+            size = math.exp(rng.uniform(math.log(0.2), math.log(1.2)))
+            place = rng.uniform(-1, 1, 2) * max(0.1, 0.5 - size / 3)
+            turn = rng.uniform(0, 2 * math.pi) * (rng.random() < 0.5)
+            turn = turn + rng.normal(0, 0.05) * (rng.random() < 0.2) * clock.follow(np.arange)
+            layer = self._place(torch.stack([paint * cover, cover]), place + path, size, turn, grid)
+            scene = scene * (1 - layer[:, 1]) + layer[:, 0]
+        if ground != "dark" and rng.random() < 0.3:  # Haze, or a thermal camera.
+            scene = torch.lerp(torch.tensor(rng.uniform(0.2, 0.8)), scene, rng.uniform(0.15, 1))
+        return scene.clamp(0, 1)
+
+    def _path(self, rng: Generator, clock: Clock) -> np.ndarray:
+        if self.staging.motion is not None or self.staging.speed is not None:
+            return self.staging.path(rng, clock)
+        speed = math.exp(rng.uniform(math.log(0.3), math.log(16))) / 256
+        motion = linear if rng.random() < 0.6 else any_motion
+        return clock.follow(lambda frames: motion(rng, frames, speed))
+
+    def _place(
+        self,
+        layers: Tensor,
+        path: np.ndarray,
+        size: float,
+        turn: np.ndarray | float,
+        grid: Shape,
+        outside: str = "zeros",
+    ) -> Tensor:
+        """Square layers (C, n, n), `size` frames wide, along `path`: (T, C, *grid)."""
+        pose = torch.from_numpy(np.column_stack([path, np.broadcast_to(turn, len(path))])).float()
+        still = bool((pose == pose[0]).all())
+        down, across, angle = (pose[:1] if still else pose).T[..., None, None]
+        extent = np.array(self.staging.shape) / max(self.staging.shape) * 2 / size
+        rows, columns = centres(grid)
+        y, x = (rows[:, None] - 0.5 - down) * extent[0], (columns - 0.5 - across) * extent[1]
+        points = torch.stack(
+            [x * angle.cos() + y * angle.sin(), y * angle.cos() - x * angle.sin()], -1
+        )
+        side = min(layers.shape[-1], max(2, round(1.3 * size * max(grid))))
+        placed = functional.grid_sample(
+            resize(layers, (side, side))[None],
+            points.flatten(0, 1)[None],
+            "bilinear",
+            outside,
+            False,
+        )
+        return placed[0].unflatten(1, (-1, grid[0])).transpose(0, 1).expand(len(path), -1, -1, -1)
+
+
+def open_mixed(staging: Staging, data: Path | None) -> Mixed:
+    """With `data`, its `photos` and `mnist` folders join in. Every tenth photo is not trained on."""
+    if data is None:
+        return Mixed(staging)
+    if not (data / "photos").is_dir() and not (data / "mnist").is_dir():
+        raise InputError(f"{data}: holds no folder photos or mnist; add one, or leave out --data")
+    files = list_pictures(data / "photos") if (data / "photos").is_dir() else []
+    files = [file for i, file in enumerate(files) if (i % 10 != 9) == (staging.split == "train")]
+    digits = MovingDigits(staging, data) if (data / "mnist").is_dir() else None
+    return Mixed(staging, [read_clip(file, staging.shape, 1)[0] for file in files], digits)

@@ -1,0 +1,55 @@
+"""Muon for the hidden layers and Adam for the rest, in one optimiser.
+
+Muon (Keller Jordan et al., 2024) replaces each matrix's momentum by the nearest orthogonal one.
+PyTorch's own takes no convolutions and works in bfloat16, which is slow on most CPUs.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class Muon(torch.optim.AdamW):
+    """Updates are scaled to the size of Adam's, so that one learning rate serves both."""
+
+    def __init__(self, network: nn.Module, betas: tuple[float, float], weight_decay: float) -> None:
+        hidden = [p for p in network.parameters() if p.ndim > 1 and min(p.flatten(1).shape) >= 16]
+        rest = [p for p in network.parameters() if not any(p is other for other in hidden)]
+        groups = [{"params": rest, "weight_decay": 0.0}, {"params": hidden}]
+        super().__init__(groups, betas=betas, weight_decay=weight_decay, fused=True)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None if closure is None else closure()
+        group, alike = self.param_groups[1], defaultdict(list)
+        with torch.no_grad():
+            for weights in group["params"]:
+                state = self.state[weights]
+                if not state:
+                    state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(weights)}
+                ahead = weights.grad.lerp(state["momentum"].lerp_(weights.grad, 0.05), 0.95)
+                alike[weights.shape].append((weights, ahead.flatten(1)))
+                weights.grad = None  # Adam passes over these.
+            for pairs in alike.values():
+                updates = _orthogonal(torch.stack([ahead for _, ahead in pairs]))
+                size = 0.2 * max(updates.shape[1:]) ** 0.5
+                for (weights, _), update in zip(pairs, updates, strict=True):
+                    weights.mul_(1 - group["lr"] * group["weight_decay"])
+                    weights.sub_(update.reshape(weights.shape), alpha=group["lr"] * size)
+        super().step()
+        return loss
+
+
+def _orthogonal(matrices: Tensor) -> Tensor:
+    """Newton-Schulz steps that bring all singular values near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonal(matrices.mT).mT
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(
+            x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445
+        )
+    return x  # type: ignore[no-any-return]

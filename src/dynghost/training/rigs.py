@@ -1,0 +1,45 @@
+"""Random rigs, so that a network learns scenes and not patterns."""
+
+import math
+
+import numpy as np
+from numpy.random import Generator
+
+from dynghost.files.arrays import Array
+from dynghost.patterns.binary import random_binary
+from dynghost.patterns.hadamard import hadamard
+from dynghost.patterns.speckle import fibre, speckle
+
+SIDE = 128
+"""Twice the working grid: enough for scenes to have detail that the grid can't hold."""
+
+
+def random_rig(rng: Generator, fibre_share: float) -> Array:
+    """Patterns (P, M, H, W). `fibre_share` of them are like the benchmark's."""
+    seed = int(rng.integers(2**16, 2**32))  # Small seeds are left to users and tests.
+    if rng.random() < fibre_share:
+        return fibre((SIDE, SIDE), 188 if rng.random() < 0.85 else 100, seed)[None]
+    if rng.random() < 0.35:
+        return speckle((SIDE, SIDE), 188, seed)[None]
+    sets = int(rng.integers(3, 9)) if rng.random() < 0.17 else 1
+    small = rng.random() < 0.5
+    side = _between(rng, 32 if sets > 1 else 16, 72) if small else SIDE
+    stretch = 1 if rng.random() < 0.6 else _between(rng, 0.7, 1.4)
+    shape = round(side * stretch), round(side / stretch)
+    pixels = math.prod(shape)
+    count = round(_between(rng, 40, 80) if sets > 1 else min(_between(rng, 40, 480), pixels * 1.2))
+    kind, total = rng.random(), count * sets
+    if kind < 0.35:
+        grain = _between(rng, 0.25, 0.9) * side / math.sqrt(total)
+        patterns = (speckle if kind < 0.28 else fibre)(shape, total, seed, min(grain, side / 4))
+    elif kind < 0.6:
+        patterns = random_binary(shape, total, seed)
+    elif kind < 0.75 or total > pixels:
+        patterns = rng.standard_normal((total, *shape), np.float32)
+    else:
+        patterns = hadamard(shape, total)
+    return patterns.reshape(sets, count, *shape)
+
+
+def _between(rng: Generator, low: float, high: float) -> float:
+    return math.exp(rng.uniform(math.log(low), math.log(high)))
