@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ def choose(kind: str, name: str, table: Mapping[str, T]) -> T:
 
 def check_number(
     name: str,
-    value: object,
+    value: Any,
     low: float = -math.inf,
     high: float = math.inf,
     *,
@@ -37,10 +37,10 @@ def check_number(
     above: bool = False,
 ) -> None:
     """Refuse anything but a finite number in [low, high], or in (low, high] with `above`."""
-    if isinstance(value, numbers.Integral if whole else numbers.Real) and type(value) is not bool:
-        number = float(min(max(value, -1e308), 1e308))  # type: ignore[call-overload]
-        if abs(number) < 1e308 and (low < number if above else low <= number) and number <= high:
-            return
+    kind: type[Any] = numbers.Integral if whole else numbers.Real
+    finite = isinstance(value, kind) and not isinstance(value, bool) and abs(value) < math.inf
+    if finite and (low < value if above else low <= value) and value <= high:
+        return
     bounds = [f"{'above' if above else 'at least'} {low:.10g}"] if low > -math.inf else []
     bounds += [f"at most {high:.10g}"] if high < math.inf else []
     wanted = ", ".join([f"a {'whole' if whole else 'finite'} number", *bounds])

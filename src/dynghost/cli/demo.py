@@ -28,7 +28,9 @@ def demo(
     from dynghost.views.panels import write_panels
 
     typer.echo("Measuring moving shapes: 48 frames of 256x256, 188 buckets each, at 50 dB")
-    recording = dynghost.simulate("shapes", frames=48, snr=50, motion="linear", speed=4, seed=3)
+    recording = dynghost.simulate(
+        "shapes", "speckle", frames=48, snr=50, motion="linear", speed=4, seed=3
+    )
     recording.save(output / "recording.h5")
     assert recording.truth is not None
     panels = {"truth": recording.truth}

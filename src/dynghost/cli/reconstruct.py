@@ -22,9 +22,14 @@ def reconstruct(
     ],
     patterns: Annotated[str | None, option(options.PATTERNS_HELP)] = None,
     method: Annotated[
-        str | None, option("gp (the default), dgi, pinv or dynghost.", metavar="NAME")
+        str | None, option("unrolled (the default), gp, dgi, pinv or dynghost.", metavar="NAME")
     ] = None,
-    model: Annotated[str | None, option("A model from `dynghost train`.", metavar="FILE")] = None,
+    model: Annotated[
+        str | None,
+        option(
+            "general (the default), digits, or a file from `dynghost train`.", metavar="NAME|FILE"
+        ),
+    ] = None,
     stills: Annotated[
         bool, option("The frames have nothing to do with each other.", "--stills")
     ] = False,

@@ -20,9 +20,6 @@ class Readings(NamedTuple):
     values: Tensor
     variance: Tensor | None = None
 
-    def select(self, index: Any) -> "Readings":
-        return Readings(self.values[index], None if self.variance is None else self.variance[index])
-
     def scaled(self, factor: float) -> "Readings":
         variance = None if self.variance is None else self.variance * factor**2
         return Readings(self.values * factor, variance)
@@ -32,7 +29,7 @@ class Detector(ABC):
     """`sample` and `undo` are for users. `draw` and `read` are the same on checked tensors."""
 
     def sample(self, light: Any, seed: int | None = None) -> Any:
-        """Noisy float64 readings of `light`: a tensor for a tensor, on its device, else an array."""
+        """Noisy float64 readings of `light`: a tensor on its device if it is one, or an array."""
         signal = _tensor(light, "the light")
         if not signal.isfinite().all():
             raise InputError("the light holds infinite or NaN values; give finite ones")

@@ -42,6 +42,12 @@ class Method(ABC):
         """Reconstruct readings (T, M), of frames numbered from `first`."""
 
 
+def blacken(frames: Tensor, buckets: Tensor) -> Tensor:
+    """Set to zero the frames whose buckets are, which a network would only bring close to it."""
+    frames[(buckets.nan_to_num() == 0).all(1) & ~buckets.isnan().all(1)] = 0
+    return frames
+
+
 def windows(frames: int, length: int) -> Iterator[tuple[slice, Tensor]]:
     """Cover `frames` with half-overlapping windows, each with weights that cross-fade them.
 

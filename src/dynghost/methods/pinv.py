@@ -45,4 +45,4 @@ def _invert(gram: Tensor) -> Tensor:
     """R with R Rᵀ = gram⁺. Applied in two steps, it loses fewer digits than their product."""
     values, vectors = torch.linalg.eigh(gram)
     kept = values > _CUTOFF * values[-1]
-    return vectors[:, kept] * values[kept].rsqrt()  # type: ignore[no-any-return]
+    return vectors[:, kept] * values[kept].rsqrt()

@@ -62,7 +62,7 @@ def make_patterns(spec: str) -> Array:
 
 
 def load_patterns(source: Any, name: str = "patterns") -> Schedule:
-    """The patterns of a spec, a file, an array or a tensor. `name` stands for an array in errors."""
+    """The patterns of a spec, a file, an array or a tensor. `name` is an array's, for errors."""
     if isinstance(source, Schedule):
         return source
     if not is_path(source):

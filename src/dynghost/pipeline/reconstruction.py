@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dynghost import detectors
-from dynghost.detectors import Analog, Detector, Readings
+from dynghost.detectors import Analog, Detector
 from dynghost.errors import InputError, check_size, choose, dimensions
 from dynghost.files.access import PathLike
 from dynghost.files.arrays import Array, as_array, is_path, read_array
@@ -28,8 +28,8 @@ from dynghost.recordings.recording import is_recording
 class Reconstructor:
     """A method prepared once for a set of patterns. Call it on each recording's buckets.
 
-    `method` is that of `model`, or else `gp`. `noise_std` and `full_scale` describe an analog
-    detector, in bucket units; the noise is found from the buckets unless given.
+    `method` is that of `model`, by default `general`. `noise_std` and `full_scale` describe an
+    analog detector, in bucket units; the noise is found from the buckets unless given.
     """
 
     def __init__(
@@ -59,16 +59,15 @@ class Reconstructor:
     def __call__(self, buckets: Any, *, stills: bool | None = None) -> Reconstruction:
         """`buckets` are (M,), (T, M) or (S, T, M), with NaN for a lost one."""
         values = as_array(buckets, "buckets")
-        readings = _read(values, "buckets", self.schedule, self.detector)
+        checked = _check(values, "buckets", self.schedule, self.detector)
         stills = self.stills if stills is None else stills
         frames = np.empty((*values.shape[:-1], *self.schedule.shape), np.float32)
         rows, estimates, done = frames.reshape(-1, *self.schedule.shape), [], 0
-        length = readings.values.shape[1]
+        length = checked.shape[1]
         step = 1 if stills and not self.method.frame_by_frame else length
-        for sequence in range(len(readings.values)):
+        for sequence in checked:
             for t in range(0, length, step):
-                part = readings.select((sequence, slice(t, t + step)))
-                estimate = self.method(part, self.timing, t)
+                estimate = self.method(self.detector.weigh(sequence[t : t + step]), self.timing, t)
                 torch.from_numpy(rows[done : done + step]).copy_(estimate.frames)
                 estimates.append(replace(estimate, frames=torch.empty(0)))
                 done += step
@@ -117,7 +116,7 @@ def reconstruct(
         )
     buckets, schedule = as_array(buckets, name), load_patterns(patterns)
     found = _detector(detector or "analog", noise_std, full_scale)
-    _read(buckets, name, schedule, found)  # Bad buckets are refused before the preparation.
+    _check(buckets, name, schedule, found)  # Bad buckets are refused before the preparation.
     camera = Reconstructor(schedule, method, model=model, detector=found, timing=timing)
     return camera(buckets, stills=stills)
 
@@ -144,9 +143,11 @@ def _prepare(
     if method is not None:
         method = choose("method", method, {name: name for name in (*UNTRAINED, *NETWORKS)})
     if model is None:
-        if method in NETWORKS:
+        if method is not None and method in UNTRAINED:
+            return {"method": method}, UNTRAINED[method](schedule)
+        if method not in (None, "unrolled"):
             raise InputError(f"{method} needs --model FILE; make one with `dynghost train`")
-        return {"method": method or "gp"}, UNTRAINED[method or "gp"](schedule)
+        model = "general"
     name = "model" if isinstance(model, Model) else os.fspath(model)
     loaded = model if isinstance(model, Model) else Model.load(model)
     if method not in (None, loaded.method):
@@ -157,8 +158,8 @@ def _prepare(
         raise InputError(f"{name}: {error}") from None
 
 
-def _read(buckets: Array, name: str, schedule: Schedule, detector: Detector) -> Readings:
-    """Check buckets and undo the detector: (S, T, M)."""
+def _check(buckets: Array, name: str, schedule: Schedule, detector: Detector) -> Tensor:
+    """Buckets as (S, T, M) float64, if they can be reconstructed."""
     count = schedule.count
     if not 1 <= buckets.ndim <= 3:
         raise InputError(
@@ -177,13 +178,13 @@ def _read(buckets: Array, name: str, schedule: Schedule, detector: Detector) -> 
     check_size(f"the frames of {name}", (*buckets.shape[:-1], *schedule.shape), "split it in parts")
     values = torch.from_numpy(np.array(buckets, np.float64, order="C", ndmin=3))
     detector.check_readings(values, name)
-    readings = detector.weigh(values)
+    readings = detector.read(values)
     if readings.values.isnan().all():
         cause = "NaN" if values.isnan().all() else "lost or saturated"
         raise InputError(f"{name}: every bucket is {cause}; check the recording and the detector")
     if readings.values.nan_to_num().abs().max() > 1e30 * schedule.operator.rms:
         raise InputError(f"{name}: is over 1e30 times the patterns; check the units of both")
-    return readings
+    return values
 
 
 def _gather(

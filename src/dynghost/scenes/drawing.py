@@ -30,7 +30,7 @@ def texture(rng: Generator, photos: Sequence[Tensor]) -> Tensor:
     """Part of a photograph, dead leaves, or clouds."""
     kind = rng.random()
     if photos and kind < 0.55:
-        photo = photos[rng.integers(len(photos))]
+        photo = photos[int(rng.integers(len(photos)))]
         side = max(2, round(min(photo.shape) * 0.15 ** (rng.random() ** 1.5)))
         top, left = (rng.integers(max(1, n - side + 1)) for n in photo.shape)
         part = resize(photo[None, top : top + side, left : left + side], (SIDE, SIDE))[0]
@@ -102,7 +102,7 @@ def _clouds(rng: Generator) -> Tensor:
     noise = torch.from_numpy(rng.standard_normal((*frequency.shape, 2), np.float32))
     spectrum = torch.view_as_complex(noise) * (frequency + 1 / SIDE) ** -rng.uniform(1.1, 3.5)
     low, high = np.sort(rng.random(2))
-    return low * 0.6 + (high - low * 0.6) * _stretch(torch.fft.irfft2(spectrum))  # type: ignore[no-any-return]
+    return low * 0.6 + (high - low * 0.6) * _stretch(torch.fft.irfft2(spectrum))
 
 
 def _defocus(rng: Generator, picture: Tensor) -> Tensor:

@@ -48,7 +48,7 @@ class Footage(Scenes):
     def sequence(self, rng: Generator, index: int, clock: Clock, grid: Shape) -> Tensor:
         testing = self.staging.split == "test"
         turn, place = divmod(index, len(self.files))
-        file = self.files[place if testing else rng.integers(len(self.files))]
+        file = self.files[place if testing else int(rng.integers(len(self.files)))]
         clip = self._load(file)
         if len(clip) == 1:
             scene = self._drift(rng, clip[0], clock, grid)

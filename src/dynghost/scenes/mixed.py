@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dynghost.errors import InputError
+from dynghost.files.arrays import Array
 from dynghost.patterns.grids import Shape
 from dynghost.scenes import drawing
 from dynghost.scenes.base import Clock, Scenes, Staging, centres, resize
@@ -47,15 +48,15 @@ class Mixed(Scenes):
             path = camera + self._path(rng, clock) * (rng.random() < 0.7)
             size = math.exp(rng.uniform(math.log(0.2), math.log(1.2)))
             place = rng.uniform(-1, 1, 2) * max(0.1, 0.5 - size / 3)
-            turn = rng.uniform(0, 2 * math.pi) * (rng.random() < 0.5)
-            turn = turn + rng.normal(0, 0.05) * (rng.random() < 0.2) * clock.follow(np.arange)
+            tilt = rng.uniform(0, 2 * math.pi) * (rng.random() < 0.5)
+            turn = tilt + rng.normal(0, 0.05) * (rng.random() < 0.2) * clock.follow(np.arange)
             layer = self._place(torch.stack([paint * cover, cover]), place + path, size, turn, grid)
             scene = scene * (1 - layer[:, 1]) + layer[:, 0]
         if ground != "dark" and rng.random() < 0.3:  # Haze, or a thermal camera.
             scene = torch.lerp(torch.tensor(rng.uniform(0.2, 0.8)), scene, rng.uniform(0.15, 1))
         return scene.clamp(0, 1)
 
-    def _path(self, rng: Generator, clock: Clock) -> np.ndarray:
+    def _path(self, rng: Generator, clock: Clock) -> Array:
         if self.staging.motion is not None or self.staging.speed is not None:
             return self.staging.path(rng, clock)
         speed = math.exp(rng.uniform(math.log(0.3), math.log(16))) / 256
@@ -65,9 +66,9 @@ class Mixed(Scenes):
     def _place(
         self,
         layers: Tensor,
-        path: np.ndarray,
+        path: Array,
         size: float,
-        turn: np.ndarray | float,
+        turn: Array | float,
         grid: Shape,
         outside: str = "zeros",
     ) -> Tensor:
@@ -93,7 +94,7 @@ class Mixed(Scenes):
 
 
 def open_mixed(staging: Staging, data: Path | None) -> Mixed:
-    """With `data`, its `photos` and `mnist` folders join in. Every tenth photo is not trained on."""
+    """`data`'s `photos` and `mnist` folders join in. Every tenth photo is not trained on."""
     if data is None:
         return Mixed(staging)
     if not (data / "photos").is_dir() and not (data / "mnist").is_dir():

@@ -7,6 +7,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from dynghost.files.arrays import Array
 from dynghost.patterns.grids import Shape
 from dynghost.scenes.base import Clock, Scenes, centres
 
@@ -37,7 +38,7 @@ class Shapes(Scenes):
         return scene
 
 
-def _bounce(path: np.ndarray) -> np.ndarray:
+def _bounce(path: Array) -> Array:
     return np.asarray(np.abs((path - _REACH) % (4 * _REACH) - 2 * _REACH) - _REACH)
 
 

@@ -13,7 +13,7 @@ from dynghost import metrics
 from dynghost.detectors import Acquisition, Analog, Readings
 from dynghost.errors import InputError
 from dynghost.methods.gp.fitting import MAX_DENSE
-from dynghost.methods.gp.method import Posterior
+from dynghost.methods.gp.posterior import Posterior
 from dynghost.methods.gp.prior import Space
 from dynghost.methods.unrolled.network import Unrolled
 from dynghost.methods.unrolled.problem import Bench, Optics, Problem

@@ -4,12 +4,15 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from dynghost.errors import InputError, check_number, choose
+
+PRECISIONS: dict[str, Literal["32-true", "bf16-mixed"]] = {"cpu": "32-true", "cuda": "bf16-mixed"}
 
 
 def find_device(device: str, devices: int, nodes: int) -> str:
@@ -44,7 +47,7 @@ def trainer(device: str, devices: int, nodes: int) -> Iterator[Trainer]:
                 devices=devices,
                 num_nodes=nodes,
                 strategy="ddp" if devices * nodes > 1 else "auto",
-                precision="bf16-mixed" if device == "cuda" else "32-true",
+                precision=PRECISIONS[device],
                 max_epochs=1,
                 barebones=True,
             )

@@ -18,7 +18,7 @@ class Muon(torch.optim.AdamW):
     def __init__(self, network: nn.Module, betas: tuple[float, float], weight_decay: float) -> None:
         hidden = [p for p in network.parameters() if p.ndim > 1 and min(p.flatten(1).shape) >= 16]
         rest = [p for p in network.parameters() if not any(p is other for other in hidden)]
-        groups = [{"params": rest, "weight_decay": 0.0}, {"params": hidden}]
+        groups: list[dict[str, Any]] = [{"params": rest, "weight_decay": 0.0}, {"params": hidden}]
         super().__init__(groups, betas=betas, weight_decay=weight_decay, fused=True)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -52,4 +52,4 @@ def _orthogonal(matrices: Tensor) -> Tensor:
         x = torch.baddbmm(
             x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445
         )
-    return x  # type: ignore[no-any-return]
+    return x

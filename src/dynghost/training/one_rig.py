@@ -93,7 +93,7 @@ class OneRig(Course[TiedNetwork]):
         return paper_loss(frames, truth, self.recipe.ssim_weight, self.recipe.temporal_weight)
 
     def _survey(self, operator: Operator) -> tuple[Tensor, Tensor, float]:
-        """Typical buckets (S, T, M), the mean scene, and what the coarse grid misses of a bucket."""
+        """Typical buckets (S, T, M), the mean scene, and what the grid misses of a bucket."""
         frames, light, total = self.recipe.frames, [], torch.zeros(self.grid)
         count = max(512, math.ceil(16 * operator.count / frames))
         for indices in torch.arange(count).split(max(1, 64 // frames)):

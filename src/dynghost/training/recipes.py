@@ -91,16 +91,16 @@ RECIPES: Mapping[str, Recipe] = {
 UNROLLED_RECIPE = dataclasses.replace(
     RECIPES["small"],
     muon=True,
-    learning_rate=3e-3,
-    weight_decay=0.04,
+    learning_rate=1.2e-3,
+    weight_decay=0.1,
     warm_up=0.01,
     batch_frames=16,
     validation_sequences=48,
     ssim_weight=1.5,
     mse_floor=2e-4,
-    fibre_share=0.08,
+    fibre_share=0.12,
 )
-FINE_TUNING_RATE = 0.2
+FINE_TUNING_RATE = 0.5
 """A trained model goes on at this fraction of its recipe's learning rate."""
 
 ABLATIONS: Mapping[str, Mapping[str, Any]] = {

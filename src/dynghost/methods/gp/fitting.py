@@ -74,7 +74,7 @@ class Likelihood:
                 for step in (size, -size):
                     while True:
                         index = min(max(hyper[axis] + step, 0), _LIMITS[axis] - 1)
-                        other = Hyper(*hyper[:axis], index, *hyper[axis + 1 :])
+                        other = Hyper._make((*hyper[:axis], index, *hyper[axis + 1 :]))
                         # The margin keeps rounding from deciding between equals.
                         if not self(other) < self(hyper) - 0.05:
                             break
@@ -88,10 +88,7 @@ def fit_space(space: Space, whole: Window, level: float | None) -> Fit:
     if space.count > MAX_SEARCHED:
         chosen, space = space.sample(MAX_SEARCHED)
         whole = whole.part(slice(0, None), chosen)
-    if is_separable(space, whole, "frozen"):
-        pieces = _pieces(whole, 16, 2)
-    else:
-        pieces = _pieces(whole, 1, 8)
+    pieces = _pieces(whole, 16, 2) if is_separable(space, whole, "frozen") else _pieces(whole, 1, 8)
     likelihood = Likelihood(space, pieces, level)
     hyper = likelihood.scan_noise(Hyper())
     hyper = likelihood.climb(hyper, [(_NOISE, 4), (_LENGTH, 1), (_SMOOTHNESS, 1)])

@@ -33,7 +33,7 @@ class Iterative(System):
         def factor() -> Tensor:
             core = (coarse.T * scale) @ coarse
             core.diagonal().add_(1)
-            return torch.linalg.cholesky(core)  # type: ignore[no-any-return]
+            return torch.linalg.cholesky(core)
 
         even = self.window.weights is None and bool(self.seen.all())
         core = self.space.keep((*key, hyper.noise), factor, _RANK**2) if even else factor()

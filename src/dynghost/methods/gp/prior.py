@@ -156,6 +156,10 @@ class Space:
         """(T, *modes) → (T, H, W) float32."""
         return self._down.T @ coefficients.float() @ self._across
 
+    def coefficients(self, frames: Tensor) -> Tensor:
+        """(T, H, W) → (T, *modes) float64."""
+        return (self._down @ frames @ self._across.T).double()
+
     def at_nodes(self, coefficients: Tensor, nodes: int) -> Tensor:
         """(..., *modes) → values at up to nodes×nodes evenly spread points, corners included."""
         down, across = (b[:k] for b, k in zip(self._bases(nodes), self.modes, strict=True))

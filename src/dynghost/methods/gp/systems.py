@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dynghost.files.arrays import Array
 from dynghost.methods.gp.prior import Hyper, Space, time_kernel, time_modes
 from dynghost.patterns.schedule import delays
 
@@ -36,7 +37,7 @@ class Evidence(NamedTuple):
 
     quadratic: float
     log_det: float
-    count: int
+    buckets: int
 
 
 class System(ABC):
@@ -102,7 +103,7 @@ class Separable(System):
     def __init__(self, space: Space, window: Window) -> None:
         super().__init__(space, window, "frozen")
         self._spatial: dict[tuple[int, ...], Tensor] = {}
-        self._powers: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
+        self._powers: dict[tuple[int, ...], tuple[Array, Array]] = {}
 
     def evidence(self, hyper: Hyper) -> Evidence:
         # This runs a hundred times a sequence, on arrays so small that NumPy is the quicker.

@@ -1,16 +1,12 @@
 """Do the buckets hold a picture under these patterns at all?"""
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
 from dynghost.methods.gp.fitting import fit_space
+from dynghost.methods.gp.posterior import Posterior
 from dynghost.methods.gp.prior import Space
 from dynghost.methods.gp.systems import Window
-
-if TYPE_CHECKING:
-    from dynghost.methods.gp.method import Posterior
 
 NO_PICTURE = (
     "these buckets hold no picture under these patterns: shuffled, they fit as well; check that "
@@ -21,13 +17,13 @@ _EVIDENCE = 12
 
 
 def ordinary_patterns(space: Space) -> Tensor:
-    """The indices of all but the patterns whose total light stands out, as Hadamard's first does."""
+    """The indices of all patterns but those whose total stands out, as Hadamard's first does."""
     totals = space.schedule.parts[0].patterns[:, 0, 0]
     away = (totals - totals.median()).abs()
     return (away <= 10 * away.median() + 1e-4 * away.max()).nonzero()[:, 0]
 
 
-def holds_picture(posterior: "Posterior") -> bool:
+def holds_picture(posterior: Posterior) -> bool:
     """True if the buckets are far likelier in their own order than shuffled.
 
     It looks at the mean of some frames, which lifts a dim scene out of the noise, and failing

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dynghost.detectors import Readings
 from dynghost.errors import InputError, dimensions
-from dynghost.methods.base import Estimate, Method, windows
+from dynghost.methods.base import Estimate, Method, blacken, windows
 from dynghost.methods.networks.base import Network
 from dynghost.methods.networks.normalisations import Intake
 from dynghost.patterns import Operator, Schedule
@@ -24,7 +24,7 @@ class TiedNetwork(Network):
     fingerprint: Tensor
     pattern_rms: Tensor
     levels: Tensor
-    """The least, median and greatest RMS bucket of a training frame."""
+    """The RMS bucket of a dim, a median and the brightest training frame."""
 
     def __init__(self, sizes: Any, count: int, shape: Shape, frames: int) -> None:
         super().__init__(sizes, count=count, shape=shape, frames=frames)
@@ -39,7 +39,7 @@ class TiedNetwork(Network):
         self.intake.fit(buckets)
         self.fingerprint.copy_(operator.fingerprint)
         self.pattern_rms.fill_(operator.rms)
-        self.levels.copy_(_levels(buckets).nanquantile(buckets.new_tensor([0, 0.5, 1])))
+        self.levels.copy_(_levels(buckets).nanquantile(buckets.new_tensor([0.05, 0.5, 1])))
 
     @abstractmethod
     def forward(self, readings: Readings, operator: Operator, grid: Shape) -> Tensor:
@@ -67,17 +67,18 @@ class _Tied(Method):
     @torch.no_grad()
     def __call__(self, readings: Readings, timing: str = "auto", first: int = 0) -> Estimate:
         network, values = self.network, readings.values * self.lamp
-        least, median, greatest = network.levels.tolist()
+        dim, median, brightest = network.levels.tolist()
         level = float(_levels(values).nan_to_num().max())
-        # The sigmoid can't reach a scene in other units, such as volts: scale it in, and back.
-        gain = level / median if level and not least / 2 <= level <= 1.5 * greatest else 1.0
+        # The network has met no scene in other units, such as volts: scale it in, and back.
+        gain = level / median if level and not dim / 1.5 <= level <= 1.5 * brightest else 1.0
         values = values / gain
         frames = torch.zeros(len(values), *network.shape)
         for window, fade in windows(len(values), network.frames):
             part = network(Readings(values[None, window]), self.operator, network.shape)[0]
             frames[window].addcmul_(part, (gain * fade).float()[:, None, None])
-        frames[(values.nan_to_num() == 0).all(1) & ~values.isnan().all(1)] = 0
-        return Estimate(frames, doubts=lambda: self._doubts(values) if level else [])
+        return Estimate(
+            blacken(frames, values), doubts=lambda: self._doubts(values) if level else []
+        )
 
     def _doubts(self, values: Tensor) -> list[str]:
         if self.network.intake(values).square().mean() < 16:

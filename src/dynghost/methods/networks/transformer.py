@@ -78,7 +78,7 @@ class Block(nn.Module):
         mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=self.causal)
         z = z + self.merge(mixed.transpose(1, 2).reshape(*z.shape[:3], -1))
         z = z + self.feed_forward(z)
-        return z.transpose(1, 2) if self.temporal else z  # type: ignore[no-any-return]
+        return z.transpose(1, 2) if self.temporal else z
 
 
 class DynGhost(TiedNetwork):
@@ -103,8 +103,8 @@ class DynGhost(TiedNetwork):
 
     def __init__(self, sizes: Sizes, count: int, shape: Shape, frames: int) -> None:
         super().__init__(sizes, count, shape, frames)
-        self.pattern_grid = coarse_grid(shape, sizes.pattern_side)
-        self.logit_grid = coarse_grid(shape, sizes.logit_side)
+        self.pattern_grid = coarse_grid(self.shape, sizes.pattern_side)
+        self.logit_grid = coarse_grid(self.shape, sizes.logit_side)
         self.embed = nn.Linear(self.pattern_grid[0] * self.pattern_grid[1], sizes.width - 1)
         self.spatial_embedding = nn.Parameter(0.02 * torch.randn(count, sizes.width))
         self.temporal_embedding = (

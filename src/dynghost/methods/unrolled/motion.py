@@ -40,7 +40,7 @@ def search(frames: Tensor, lit: Tensor) -> Shifts:
     """Rough shifts, from the cross-correlation of each frame with the next."""
     if frames.shape[1] == 1:
         return Shifts(frames.new_zeros(len(frames), 1, 2), frames.shape)
-    size = [min(side, _SEARCH_SIDE) for side in frames.shape[-2:]]
+    size = min(frames.shape[-2], _SEARCH_SIDE), min(frames.shape[-1], _SEARCH_SIDE)
     weight = lit * _taper(frames)
     mean = (frames * weight).sum((-2, -1), keepdim=True) / weight.sum()
     spectra = torch.fft.rfft2(functional.adaptive_avg_pool2d((frames - mean) * weight, size))

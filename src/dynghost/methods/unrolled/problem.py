@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from dynghost.methods.gp.method import Posterior
+from dynghost.methods.gp.posterior import Posterior
 from dynghost.methods.gp.prior import DURATIONS, Space
 from dynghost.methods.gp.systems import System
 from dynghost.patterns import Operator, Schedule
@@ -94,6 +95,19 @@ class Bench:
         light = self.schedule.operator.patterns.square().mean(0)[None]
         light = torch.nn.functional.avg_pool2d(light, 5, 1, 2, count_include_pad=False)[0].sqrt()
         self.lit = (3 * light / (light.max() + 1e-30)).clamp(1e-6, 1)
+
+    @cached_property
+    def total_light(self) -> tuple[Tensor, Tensor]:
+        """For each set, the sum of patterns that best measures a scene's overall brightness.
+
+        As coefficients and as images, weighted so that its noise is that of one bucket.
+        """
+        parts = self.space.schedule.parts
+        totals = (part.patterns[:, 0, 0].double() for part in parts)
+        sums = [
+            part.adjoint(t / (t.norm() + 1e-300)) for part, t in zip(parts, totals, strict=True)
+        ]
+        return torch.stack(sums), self.space.frames(torch.stack(sums))
 
     def on_grid(self, coefficients: Tensor) -> Tensor:
         """A scene's cosine coefficients (..., *modes) → its values on the grid."""

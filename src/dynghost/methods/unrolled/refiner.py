@@ -13,10 +13,13 @@ class Residual(nn.Module):
         super().__init__()
         self.first = nn.Conv2d(width, width, 3, padding=1)
         self.second = nn.Conv2d(width, width, 3 if deep else 1, padding=int(deep))
-        self.second.weight.data.mul_(0.3)
+        self.second.weight.data.mul_(0.15)
 
     def forward(self, features: Tensor) -> Tensor:
-        return features + self.second(self.first(features).relu_())  # type: ignore[no-any-return]
+        # Without the norm, long training silences most channels for good.
+        hidden = self.first(features).permute(0, 2, 3, 1)
+        hidden = functional.layer_norm(hidden, hidden.shape[-1:], eps=1e-2).relu()
+        return features + self.second(hidden.permute(0, 3, 1, 2))
 
 
 class AcrossFrames(nn.Module):
@@ -35,7 +38,7 @@ class AcrossFrames(nn.Module):
         bias = self.bias[(times[:, None] - times).abs().clamp(max=_LAGS - 1)]
         weights = (query @ key.mT / query.shape[-1] ** 0.5 + bias).softmax(-1)
         mixed = (cells + self.merge(weights @ value).transpose(1, 2)).flatten(0, 1)
-        return mixed.unflatten(1, features.shape[2:]).permute(0, 3, 1, 2)  # type: ignore[no-any-return]
+        return mixed.unflatten(1, features.shape[2:]).permute(0, 3, 1, 2)
 
 
 class Refiner(nn.Module):

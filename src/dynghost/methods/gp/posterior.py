@@ -1,0 +1,124 @@
+"""A sequence under its fitted prior, solved window by window."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from dynghost.detectors import Readings
+from dynghost.errors import InputError
+from dynghost.methods.base import windows
+from dynghost.methods.gp.fitting import MAX_DENSE, Fit, fit
+from dynghost.methods.gp.iterative import Iterative, fit_iterative
+from dynghost.methods.gp.prior import Hyper, Space
+from dynghost.methods.gp.systems import System, Window, exact_system, is_separable
+
+_NODES = 64
+"""The error map is smooth: it is worked out at this many points a side, and interpolated."""
+
+
+class Posterior:
+    """Works in units of the largest bucket, `unit`. Results are in the buckets' own."""
+
+    def __init__(self, space: Space, readings: Readings, timing: str, first: int = 0) -> None:
+        self.space = space
+        self.unit = float(readings.values.nan_to_num().abs().max())
+        values, variance = readings.scaled(1 / self.unit if self.unit else 1)
+        level = weights = None
+        if variance is not None:
+            seen = variance[~values.isnan()]
+            level = float(seen.mean()) if len(seen) else 0.0
+            weights = variance / level if level > 0 and seen.min() < seen.max() else None
+        self.whole = Window(values, weights, first)
+        self.iterative = space.count > MAX_DENSE
+        if self.iterative and timing == "sequential":
+            raise InputError(
+                f"sequential timing takes at most {MAX_DENSE:,} patterns a frame; "
+                "split them into sets, or use --timing frozen"
+            )
+        if self.unit == 0:
+            self.fit = Fit(Hyper(), (level or 0) / space.ratio(Hyper()))
+        elif self.iterative:
+            self.fit = fit_iterative(space, self.whole, level)
+        else:
+            self.fit = fit(space, self.whole, level, timing)
+
+    @property
+    def noise_std(self) -> float:
+        return (self.unit or 1) * math.sqrt(self.fit.amplitude * self.space.ratio(self.fit.hyper))
+
+    def frames(self) -> Tensor:
+        return self.blend(
+            lambda system: system.coefficients(self.fit.hyper, system.window.values),
+            lambda coefficients: self.space.frames(coefficients * self.unit),
+        )
+
+    def std(self) -> Tensor:
+        if self.whole.values.isnan().all():
+            return torch.full((len(self.whole.values), *self.space.shape), torch.inf)
+        scale = (self.unit or 1) * math.sqrt(self.fit.amplitude)
+        return self.blend(
+            lambda system: system.variance(self.fit.hyper, _NODES),
+            lambda variance: self.space.from_nodes(variance.sqrt() * scale),
+        )
+
+    def misfit(self) -> Tensor:
+        return self.blend(
+            lambda system: system.held_out(self.fit.hyper).square().nanmean(1),
+            lambda squares: (squares / max(self.fit.amplitude, 1e-300)).sqrt().float(),
+        )
+
+    def excerpt(self, frames: int) -> "Posterior":
+        """Up to this many frames around the brightest, under the same fit."""
+        values, other = self.whole.values, copy.copy(self)
+        brightest = int(values.nan_to_num().abs().sum(1).argmax())
+        start = max(0, min(brightest - frames // 2, len(values) - frames))
+        other.whole = self.whole.part(slice(start, start + frames))
+        return other
+
+    def without(self, patterns: Tensor) -> "Posterior":
+        """The same fit, with the buckets of these patterns lost."""
+        other = copy.copy(self)
+        other.whole = self.whole._replace(values=self.whole.values.masked_fill(patterns, torch.nan))
+        return other
+
+    def blend(self, part: Callable[[System], Tensor], finish: Callable[[Tensor], Tensor]) -> Tensor:
+        """`finish` of the cross-faded `part` of each window, for all frames."""
+        total, done = len(self.whole.values), 0
+        for ready in self._faded(part):
+            finished = finish(ready)
+            if len(finished) == total:
+                return finished
+            if done == 0:
+                result = finished.new_empty(total, *finished.shape[1:])
+            result[done : done + len(finished)] = finished
+            done += len(finished)
+        return result
+
+    def _faded(self, part: Callable[[System], Tensor]) -> Iterator[Tensor]:
+        """Runs of frames, each as soon as no later window adds to it."""
+        pending, start = torch.empty(0), 0
+        for frames, fade in windows(len(self.whole.values), self._window_length()):
+            values = part(self._system(self.whole.part(frames)))
+            values = values * fade.reshape(-1, *[1] * (values.ndim - 1))
+            if len(pending):
+                yield pending[: frames.start - start]
+                overlap = pending[frames.start - start :]
+                values[: len(overlap)] += overlap
+            pending, start = values, frames.start
+        yield pending
+
+    def _system(self, window: Window) -> System:
+        if self.iterative:
+            return Iterative(self.space, window)
+        return exact_system(self.space, window, self.fit.timing)
+
+    def _window_length(self) -> int:
+        space = self.space
+        if not self.iterative and is_separable(space, self.whole, self.fit.timing):
+            return 32
+        if self.iterative or self.fit.hyper.duration == 0:
+            return 1
+        return min(8 if space.schedule.sets == 1 else 16, MAX_DENSE // space.count)

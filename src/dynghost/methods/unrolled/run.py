@@ -1,0 +1,124 @@
+"""The network on one sequence: from gp's answer to frames, their errors and a held-out check."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dynghost.methods.gp.posterior import Posterior
+from dynghost.methods.gp.trust import holds_picture, ordinary_patterns
+from dynghost.methods.unrolled.problem import Bench
+from dynghost.patterns.grids import enlarge
+
+if TYPE_CHECKING:
+    from dynghost.methods.unrolled.network import Unrolled
+
+WINDOW = 8
+_GAIN_ERROR = 0.01
+"""About how far off the network's total light is."""
+
+
+class HeldOut(NamedTuple):
+    """Squared errors on buckets left out, (T, M), and NaN for the rest."""
+
+    own: Tensor
+    """The network's, over what its own `std` expects."""
+    network: Tensor
+    gp: Tensor
+    """The network's and gp's, both over what gp expects."""
+
+
+class Run:
+    """`scale` is the scene's, in the units of the posterior."""
+
+    def __init__(self, network: "Unrolled", bench: Bench, posterior: Posterior) -> None:
+        self.network, self.bench, self.posterior = network, bench, posterior
+        self.guess = bench.guess(posterior)
+        self.scale = bench.scale(self.guess) or 1.0
+        # A model for [0, 1] knows its white, unless the buckets are plainly in other units.
+        self.bounded = network.sizes.unit_range and 0.05 < self.scale * posterior.unit < 3
+        if self.bounded:
+            self.scale = 1 / posterior.unit
+
+    @property
+    def signed(self) -> bool:
+        """True if the scene is surely negative in places, which no training scene is."""
+        step = len(self.guess.spread) // 32 + 1
+        frames = self.bench.on_grid(self.guess.coefficients[::step]) / self.scale
+        spread = self.bench.space.from_nodes(self.guess.spread[::step], self.bench.grid)
+        below = (frames + 3 * spread / abs(self.scale)).clamp(max=0)
+        return bool(self.bench.average(below.square()) > 2e-3 * self.bench.average(frames.square()))
+
+    @property
+    def exact(self) -> bool:
+        """True if the buckets leave nothing for a prior to fill in."""
+        return float(self.guess.spread.max()) < 1e-3 * abs(self.scale)
+
+    @cached_property
+    def coarse(self) -> tuple[Tensor, Tensor]:
+        """The frames and the log of their errors on the working grid, in units of `scale`."""
+        length, frames, errors = len(self.guess.spread), [], []
+        for window in torch.arange(length).tensor_split(max(1, round(length / WINDOW))):
+            start = int(window[0])
+            problem = self.bench.problem(self.guess, slice(start, start + len(window)), self.scale)
+            optics = self.bench.optics(self.posterior.whole.first + start, len(window))
+            with torch.no_grad():
+                found, log_error = self.network(problem, optics)
+            frames.append(found[0])
+            errors.append(log_error[0])
+        return torch.cat(frames), torch.cat(errors)
+
+    def frames(self) -> Tensor:
+        bench, space = self.bench, self.bench.space
+        frames = enlarge(self.coarse[0], space.shape)
+        if any(modes > 1.25 * side for modes, side in zip(space.modes, bench.grid, strict=True)):
+            frames += space.frames(bench.beyond_grid(self.guess.coefficients) / self.scale)
+        frames = frames.clamp(0, 1 if self.bounded else None)
+        gains = self._gains(frames) * self.scale * self.posterior.unit
+        return frames.mul_(gains.float()[:, None, None])
+
+    def std(self) -> Tensor:
+        posterior = self.posterior
+        std = enlarge(self.coarse[1], self.bench.space.shape).exp()
+        std *= abs(self.scale) * posterior.unit
+        if holds_picture(posterior):
+            return std
+        # Whatever the network drew beyond gp's answer is then its own invention.
+        return std.maximum(posterior.std()).hypot(self.frames() - posterior.frames())
+
+    def held_out(self) -> HeldOut:
+        """Run again without a tenth of the patterns, and predict their buckets."""
+        bench, space, posterior = self.bench, self.bench.space, self.posterior
+        whole, hyper = posterior.whole, posterior.fit.hyper
+        held = torch.zeros(space.count, dtype=torch.bool)
+        held[ordinary_patterns(space)[1::10]] = True
+        run = Run(self.network, bench, posterior.without(held))
+        theirs = space.schedule.forward(run.guess.coefficients, whole.first)
+        ours = (
+            space.schedule.forward(space.coefficients(run.frames()), whole.first) / posterior.unit
+        )
+
+        ratio, turns = space.ratio(hyper), bench.turns(whole.first, len(theirs)).tolist()
+        eigen = {turn: space.eigen(hyper, turn) for turn in set(turns)}
+        alone = {turn: 1 / (axes.square() @ (1 / (d + ratio))) for turn, (d, axes) in eigen.items()}
+        unknown = (torch.stack([alone[turn] for turn in turns]) - ratio).clamp(min=0)
+        noise = ratio * (1 if whole.weights is None else whole.weights)
+        spread = space.from_nodes(run.guess.spread, bench.grid) / run.scale
+        share = bench.average((2 * run.coarse[1]).exp()) / (bench.average(spread.square()) + 1e-30)
+
+        def squares(predicted: Tensor, share: float) -> Tensor:
+            expected = posterior.fit.amplitude * (noise + share * unknown)
+            return ((whole.values - predicted).square() / expected).masked_fill(~held, torch.nan)
+
+        return HeldOut(squares(ours, float(share)), squares(ours, 1), squares(theirs, 1))
+
+    def _gains(self, frames: Tensor) -> Tensor:
+        """Factors that give each frame its total light, which the buckets mostly know better."""
+        turns = self.bench.turns(self.posterior.whole.first, len(frames))
+        coefficients, images = self.bench.total_light
+        measured = (self.guess.coefficients * coefficients[turns]).sum((1, 2)) / self.scale
+        drawn = (frames.flatten(1) @ images.flatten(1).T).gather(1, turns[:, None])[:, 0]
+        noise = self.posterior.noise_std / self.posterior.unit / self.scale
+        trust = 1 / (1 + (noise / (_GAIN_ERROR * measured)) ** 2)
+        return 1 + (trust * (measured / drawn - 1)).nan_to_num(0, 0, 0).clamp(-0.05, 0.05)
