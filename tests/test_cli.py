@@ -1,0 +1,132 @@
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import dynghost
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_from_scene_to_score(command):
+    spec = "speckle:count=80,size=32x40"
+    assert command("simulate", "shapes", "--patterns", spec, "--snr", 50, "-o", "r.h5")[0] == 0
+    status, out, err = command("reconstruct", "r.h5", "-o", "frames.h5")
+    assert (status, err) == (0, "")
+    assert "8 frames of 32x40, method unrolled, model general" in out
+    scores = json.loads(command("evaluate", "frames.h5", "r.h5", "--json")[1])
+    made = dynghost.simulate("shapes", spec, snr=50)
+    assert scores == pytest.approx(dynghost.evaluate(dynghost.reconstruct(made), made))
+    assert list(scores) == ["mse", "psnr", "ssim", "temporal"]
+    np.save("backwards.npy", made.buckets[:, ::-1])
+    assert (
+        "no picture"
+        in command("reconstruct", "backwards.npy", "--patterns", spec, "-o", "a.gif")[2]
+    )
+
+
+def test_demo(command):
+    status, out, _ = command("demo", "-o", "new/folder")
+    assert status == 0
+    dgi, default = map(float, re.findall(r"MSE (\S+)", out))
+    assert default < dgi / 5
+    with Image.open("new/folder/demo.gif") as image:
+        assert (image.n_frames, image.width // 256) == (48, 3)
+
+
+def test_help_does_not_load_the_heavy_libraries():
+    code = "import sys, dynghost.cli; print({'torch', 'numpy', 'lightning'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (
+            "reconstruct short.npy --patterns p.npy",
+            "short.npy: has 5 buckets a frame, but there are 6",
+        ),
+        ("reconstruct turned.npy --patterns p.npy", "transpose"),
+        ("reconstruct empty.npy --patterns p.npy", "empty.npy: the file is empty"),
+        ("reconstruct none.npy --patterns p.npy", "none.npy: the array is empty"),
+        ("reconstruct missing.npy --patterns p.npy", "missing.npy: no such file"),
+        ("reconstruct 'two\nlines.npy' --patterns p.npy", "no such file"),
+        ("reconstruct inf.npy --patterns p.npy", "inf.npy: holds infinite"),
+        ("reconstruct nan.npy --patterns p.npy", "nan.npy: every bucket is NaN"),
+        ("reconstruct complex.npy --patterns p.npy", "complex.npy: holds complex"),
+        ("reconstruct b.npy", "--patterns"),
+        ("reconstruct b.npy --patterns zeros.npy", "zeros.npy: all patterns are zero"),
+        ("reconstruct b.npy --patterns b.npy", "reshape the patterns"),
+        ("reconstruct b.npy --patterns p.npy --method magic", "unknown method 'magic'"),
+        ("reconstruct b.npy --patterns p.npy --method dynghost", "needs --model"),
+        ("reconstruct b.npy --patterns p.npy --model genral", "unknown model 'genral'"),
+        ("reconstruct b.npy --patterns p.npy --model b.npy", "not a dynghost model"),
+        ("reconstruct b.npy --patterns p.npy --model digits --method gp", "not gp"),
+        ("reconstruct b.npy --patterns p.npy --detector pmt", "unknown detector 'pmt'"),
+        ("reconstruct b.npy --patterns p.npy --noise-std -1", "noise_std"),
+        ("reconstruct b.npy --patterns p.npy --full-scale 0.5", "saturated"),
+        ("reconstruct b.npy --patterns p.npy --method dgi --timing sequential", "frozen"),
+        ("reconstruct b.npy --patterns p.npy -o nowhere/a.npy", "nowhere does not exist"),
+        ("reconstruct b.npy --patterns p.npy -o a.avi", "unknown output format"),
+        ("reconstruct b.npy --patterns p.npy -o ./b.npy", "also an input"),
+        ("reconstruct b.npy --patterns p.npy -o p.npy", "also an input"),
+        ("reconstruct b.npy --colour", "--colour"),
+        ("simulate cats", "cats: no such file, folder or scene source"),
+        ("simulate shapes --motion jumpy", "unknown motion"),
+        ("simulate shapes --frames 0", "frames"),
+        ("simulate shapes --frames 9999999", "limit"),
+        ("simulate shapes --snr 3 --noise-std 1", "both set the noise"),
+        ("simulate shapes --photons 10", "photon counter"),
+        ("simulate shapes --lost 20", "lost"),
+        ("simulate mnist --data nowhere", "holds no t10k"),
+        ("simulate kvasir", "--data"),
+        ("simulate empty.mp4", "empty.mp4: the file is empty"),
+        ("simulate p.npy --patterns random:size=9", "patterns' size"),
+        ("evaluate p.npy b.npy", "has shape"),
+        ("evaluate inf.npy b.npy", "inf.npy: holds infinite"),
+        ("demo -o b.npy", "folder"),
+    ],
+)
+def test_bad_input_gets_one_line_and_harms_nothing(command, arguments, cause):
+    buckets = np.ones((4, 6))
+    arrays = {"b": buckets, "short": buckets[:, :5], "turned": buckets.T, "none": buckets[:0]}
+    arrays |= {"inf": buckets * np.inf, "nan": buckets * np.nan, "complex": buckets * 1j}
+    arrays |= {"p": np.ones((6, 8, 8)), "zeros": np.zeros((6, 8, 8))}
+    for name, array in arrays.items():
+        np.save(name, array)
+    for name, text in {"empty.npy": "", "empty.mp4": "", "out.h5": "an earlier result"}.items():
+        Path(name).write_text(text)
+    before = {file: file.read_bytes() for file in Path().iterdir()}
+    words = shlex.split(arguments)
+    status, out, err = command(
+        *words, *["-o", "out.h5"] * ("-o" not in words and words[0] != "evaluate")
+    )
+    assert status != 0
+    assert (out, err.count("\n")) == ("", 1)
+    assert cause in err
+    assert {file: file.read_bytes() for file in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+def test_the_docs_python_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    names = {}
+    exec("\n".join(blocks), names)
+    assert np.isfinite(names["result"].frames).all()
+
+
+def test_the_blocks_example(data, tmp_path):
+    script = ROOT / "examples" / "blocks.py"
+    arguments = ["--data", data, "-o", tmp_path, "--steps", "150", "--every", "16"]
+    out = subprocess.check_output([sys.executable, script, *arguments], text=True)
+    errors = [float(cell) for cell in re.findall(r"\| (\d+\.\d+)", out)]
+    assert len(errors) == 8
+    assert max(errors[2:]) < 0.5 * min(errors[:2])
+    assert (tmp_path / "blocks.png").is_file()

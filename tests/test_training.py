@@ -1,0 +1,234 @@
+import csv
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import dynghost
+from dynghost import InputError, Model
+from dynghost.training import loop, machines
+from dynghost.training.one_rig import OneRig
+
+SPEC = "speckle:count=16,size=16,grain=3"
+TINY = {"patterns": SPEC, "scenes": "shapes", "quiet": True, "device": "cpu"}
+SMALL = {"hidden": 32, "batch_frames": 8}
+COMMAND = [sys.executable, "-m", "dynghost", "train", "--patterns", SPEC, "--scenes", "shapes"]
+COMMAND += ["--device", "cpu", "--set", "hidden=32", "--set", "batch_frames=8", "--snr", "30"]
+
+
+def same_weights(a, b):
+    a, b = load_file(a), load_file(b)
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def read_log(path):
+    with path.with_suffix(".log.csv").open() as file:
+        return [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
+
+
+def interrupt_at(monkeypatch, step):
+    end = loop.Loop.on_train_batch_end
+
+    def interrupted(self, *arguments):
+        if self.now.step == step:
+            raise KeyboardInterrupt
+        end(self, *arguments)
+        self._save_cost = 0
+
+    monkeypatch.setattr(loop.Loop, "on_train_batch_end", interrupted)
+
+
+def test_it_learns_logs_and_keeps_the_best(tied_model):
+    rows, settings = read_log(tied_model), Model.load(tied_model).settings
+    assert rows[-1]["step"] == settings["steps_run"] == 250
+    assert np.mean([r["loss"] for r in rows[-4:]]) < 0.5 * rows[0]["loss"]
+    assert settings["best"]["val_loss"] == min(r["val_loss"] for r in rows if "val_loss" in r)
+    assert rows[-1]["learning_rate"] < 0.01 * max(r["learning_rate"] for r in rows)
+    assert sorted(f.name for f in tied_model.parent.iterdir()) == [
+        "tied.log.csv",
+        "tied.safetensors",
+    ]
+
+
+def test_the_best_weights_are_written_not_the_last(tmp_path, monkeypatch):
+    seen = []
+
+    def validate(self, count, device):
+        seen.append(self.network.logits.bias.clone())
+        return {"val_loss": abs(len(seen) - 2), "val_mse": 0, "val_ssim": 0}
+
+    monkeypatch.setattr(OneRig, "validate", validate)
+    dynghost.train(output=tmp_path / "m.safetensors", steps=4, set=SMALL, **TINY)
+    assert torch.equal(load_file(tmp_path / "m.safetensors")["logits.bias"], seen[1])
+    assert not torch.equal(seen[1], seen[-1])
+
+
+def test_minutes_complete_the_schedule(tmp_path, monkeypatch):
+    ticks = iter(range(10**6))
+    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: next(ticks)}))
+    dynghost.train(output=tmp_path / "m.safetensors", minutes=3, set=SMALL, **TINY)
+    rows = read_log(tmp_path / "m.safetensors")
+    assert 180 <= rows[-1]["seconds"] < 186
+    assert rows[-1]["learning_rate"] < 0.06 * max(r["learning_rate"] for r in rows)
+
+
+@pytest.mark.parametrize("stop", ["SIGKILL", "SIGTERM"])
+def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, stop):
+    def command(name):
+        return [*COMMAND, "--steps", "120", "-o", tmp_path / f"{name}.safetensors"]
+
+    whole = subprocess.Popen(command("whole"), env=os.environ | {"OMP_NUM_THREADS": "1"})
+    broken = {"args": command("broken"), "env": os.environ | {"OMP_NUM_THREADS": "1"}}
+    with subprocess.Popen(**broken) as run:
+        while not (tmp_path / "broken.checkpoint").exists():
+            assert run.poll() is None
+            time.sleep(0.01)
+        run.send_signal(getattr(signal, stop, signal.SIGTERM))
+    assert run.returncode != 0
+    assert not (tmp_path / "broken.safetensors").exists()
+    assert (
+        "going on from step"
+        in subprocess.run(**broken, capture_output=True, text=True, check=True).stderr
+    )
+    assert whole.wait() == 0
+    assert same_weights(tmp_path / "whole.safetensors", tmp_path / "broken.safetensors")
+    whole_log, broken_log = (read_log(tmp_path / name) for name in ("whole", "broken"))
+    assert [row["loss"] for row in whole_log] == [row["loss"] for row in broken_log]
+
+
+def test_unrolled_resumes_too_and_refuses_other_settings(tmp_path, monkeypatch):
+    options = {"method": "unrolled", "steps": 6, "set": {"stages": 2, "validations": 2}, **TINY}
+    dynghost.train(output=tmp_path / "whole.safetensors", **options)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        interrupt_at(patch, 4)
+        dynghost.train(output=tmp_path / "broken.safetensors", **options)
+    with pytest.raises(InputError, match=r"other settings \(seed\)"):
+        dynghost.train(output=tmp_path / "broken.safetensors", seed=1, **options)
+    dynghost.train(output=tmp_path / "broken.safetensors", **options)
+    assert same_weights(tmp_path / "whole.safetensors", tmp_path / "broken.safetensors")
+
+
+@pytest.mark.parametrize("over", ["devices", "nodes"])
+def test_two_processes_train_like_one_with_both_their_batches(tmp_path, over):
+    """That holds only if each draws other scenes, and their gradients are averaged."""
+    common = [*COMMAND[:-4], "--steps", "6", "--set", "short_clips=false", "--set", "validations=1"]
+    command = [
+        *common,
+        "--set",
+        "batch_frames=8",
+        f"--{over}",
+        "2",
+        "-o",
+        tmp_path / "two.safetensors",
+    ]
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+    ranks = range(2 if over == "nodes" else 1)
+    runs = [
+        subprocess.Popen(command, env=os.environ | meeting | {"NODE_RANK": str(r)}) for r in ranks
+    ]
+    options = {"hidden": 32, "short_clips": False, "validations": 1}
+    one, half = (
+        dynghost.train(
+            output=tmp_path / "one.safetensors", steps=6, set=options | {"batch_frames": n}, **TINY
+        )
+        for n in (16, 8)
+    )
+    assert [run.wait(300) for run in runs] == [0] * len(runs)
+    two = Model.load(tmp_path / "two.safetensors").network.logits.weight
+    assert (two - one.network.logits.weight).norm() < 0.02 * (
+        two - half.network.logits.weight
+    ).norm()
+
+
+def test_an_epoch_shows_each_of_a_fixed_set_once(tmp_path, monkeypatch):
+    drawn, scenes = [], OneRig.scenes
+    monkeypatch.setattr(OneRig, "scenes", lambda *a: drawn.append(scenes(*a)) or drawn[-1])
+    options = {"sequences": 12, "epochs": 2, "spatial_blocks": 1, "temporal_blocks": 1}
+    dynghost.train(output=tmp_path / "m.safetensors", preset="paper", set=options, **TINY)
+    first, second = torch.cat(drawn).sum((1, 2, 3)).reshape(2, 12).tolist()
+    assert first != second
+    assert sorted(first) == sorted(second)
+    assert len(set(first)) == 12
+
+
+def test_the_quantum_model_stores_its_normalisation_and_gains_from_light(tmp_path):
+    path, counter = tmp_path / "m.safetensors", {"detector": "snspd", "photons": 30}
+    dynghost.train(
+        output=path, steps=110, normalisation="Anscombe", set={"hidden": 64}, **counter, **TINY
+    )
+    assert Model.load(path).network.sizes.normalisation == "anscombe"
+    errors = []
+    for photons in (30, 3000):
+        made = dynghost.simulate("shapes", SPEC, detector="snspd", photons=photons, sequences=40)
+        errors.append(dynghost.evaluate(dynghost.reconstruct(made, model=path), made)["mse"])
+    assert errors[1] < errors[0] < 0.8 * made.truth.var()
+
+
+def test_fine_tuning_starts_from_the_model_and_learns_the_labs_scenes(tmp_path):
+    stripes = (
+        np.sin(np.arange(40)[:, None, None] / 5 + np.arange(32) / 2) * np.ones((32, 1)) / 2 + 0.5
+    )
+    (tmp_path / "videos").mkdir()
+    dynghost.Reconstruction(stripes.astype(np.float32), {}).save(tmp_path / "videos" / "a.tif")
+    spec = "random:count=40,size=32"
+    tuned = dynghost.train(
+        output=tmp_path / "m.safetensors",
+        from_="general",
+        scenes=tmp_path / "videos",
+        patterns=spec,
+        steps=25,
+        set={"validations": 1},
+        quiet=True,
+    )
+    made = dynghost.simulate(stripes[:8], spec, snr=60)
+    before, after = (dynghost.reconstruct(made, model=model) for model in ("general", tuned))
+    assert dynghost.evaluate(after, made)["mse"] < 0.8 * dynghost.evaluate(before, made)["mse"]
+    assert str(tmp_path) not in str(tuned.settings)
+
+
+@pytest.mark.parametrize("method", ["dynghost", "unrolled"])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_bfloat16_training(tmp_path, monkeypatch, method, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    monkeypatch.setitem(machines.PRECISIONS, "cpu", "bf16-mixed")
+    options = TINY | {
+        "device": device,
+        "detector": "spad",
+        "set": {"validations": 1, "batch_frames": 8},
+    }
+    model = dynghost.train(output=tmp_path / "m.safetensors", method=method, steps=2, **options)
+    assert model.settings["best"]["val_mse"] < 0.1
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"method": "gp"}, "unknown trainable method"),
+        ({"preset": "huge"}, "unknown preset"),
+        ({"ablation": "all"}, "unknown ablation"),
+        ({"set": {"hiden": 1}}, "unknown setting"),
+        ({"set": {"hidden": "many"}}, "hidden"),
+        ({"normalisation": "l2"}, "unknown normalisation"),
+        ({"steps": 0}, "steps"),
+        ({"minutes": float("nan")}, "minutes"),
+        ({"devices": 999, "device": "cuda"}, "CUDA"),
+        ({"preset": "paper", "patterns": "random:count=400,size=300"}, "parameters"),
+        ({"patterns": "hadamard:size=4", "normalisation": "sqrt"}, "signed"),
+        ({"from_": "general", "method": "dynghost"}, "--from"),
+        ({"from_": "general", "set": {"stages": 2}}, "sizes"),
+    ],
+)
+def test_bad_options_leave_nothing_behind(tmp_path, options, cause):
+    with pytest.raises(InputError, match=cause):
+        dynghost.train(output=tmp_path / "m.safetensors", **{**TINY, "steps": 1, **options})
+    assert not list(tmp_path.iterdir())

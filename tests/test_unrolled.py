@@ -1,0 +1,131 @@
+"""The shipped models, timing, pattern sets and trust."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+import dynghost
+from dynghost.methods import models
+from dynghost.methods.gp.trust import NO_PICTURE
+from dynghost.methods.unrolled import motion
+from dynghost.methods.unrolled.method import UNSUITED
+from dynghost.scenes import Staging, open_scenes
+
+FIBRE, SPECKLE = "fibre:size=96,seed=3", "speckle:size=96,seed=3"
+
+
+@pytest.fixture(scope="module")
+def cameras():
+    return {
+        "gp": dynghost.Reconstructor(SPECKLE, "gp"),
+        "general": dynghost.Reconstructor(SPECKLE),
+        "digits": dynghost.Reconstructor(SPECKLE, model="digits"),
+    }
+
+
+def error(result, made):
+    return dynghost.evaluate(result, made)["mse"]
+
+
+def test_shipped_models_are_small_and_cheap():
+    for name in models.SHIPPED:
+        assert (
+            Path(models.__file__).with_name("shipped") / f"{name}.safetensors"
+        ).stat().st_size < 6e6
+    camera, made = dynghost.Reconstructor("speckle"), dynghost.simulate("shapes", "speckle", snr=40)
+    camera(made.buckets)
+    with FlopCounterMode(display=False) as counter:
+        camera(made.buckets)
+    assert 50e6 < counter.get_total_flops() / 8 < 200e6
+
+
+def test_shifts_have_an_adjoint_and_are_found():
+    scene = open_scenes("shapes", Staging((48, 48))).draw([1], 1).expand(1, 4, 48, 48)
+    offsets = torch.tensor([[[-3.3, 1.0], [-1.0, 2.4], [1.5, -0.7], [2.8, -2.7]]])
+    shifts = motion.Shifts(offsets, scene.shape)
+    a, b = torch.randn(2, *scene.shape, generator=torch.Generator().manual_seed(0))
+    assert float((shifts.apply(a) * b).sum()) == pytest.approx(
+        float((a * shifts.undo(b)).sum()), abs=1e-2
+    )
+    frames, lit = shifts.apply(scene), torch.ones(48, 48)
+    found = motion.refine(frames, lit, motion.refine(frames, lit, motion.search(frames, lit)))
+    np.testing.assert_allclose(found.offsets, offsets, atol=0.05)
+
+
+def test_general_beats_gp_and_knows_its_error(cameras):
+    made = dynghost.simulate("mixed", SPECKLE, snr=50, sequences=12)
+    result = cameras["general"](made.buckets)
+    assert error(result, made) < 0.9 * error(cameras["gp"](made.buckets), made)
+    assert 0.84 < np.mean(abs(result.frames - made.truth) <= 1.645 * result.std) < 0.96
+    assert 0.6 < np.median(cameras["general"](made.buckets[:4]).misfit) < 1.5
+    assert not result.doubts
+
+
+def test_digits_meet_the_benchmark_and_gain_from_motion(data):
+    made = dynghost.simulate("mnist", "fibre", data=data, sequences=6, split="validation")
+    camera = dynghost.Reconstructor("fibre", model="digits")
+    scores = dynghost.evaluate(camera(made.buckets), made)
+    assert scores["mse"] < 0.0008
+    assert scores["ssim"] > 0.955
+    assert scores["mse"] < 0.6 * error(camera(made.buckets, stills=True), made)
+
+
+@pytest.mark.parametrize("method", ["gp", "unrolled"])
+def test_pattern_sets_in_turn_sharpen_a_slow_scene(method):
+    made = [
+        dynghost.simulate("shapes", f"speckle:count=50,size=48,sets={sets}", snr=50, speed=0.05)
+        for sets in (1, 8)
+    ]
+    np.testing.assert_allclose(
+        made[1].buckets[3], np.einsum("mhw,hw->m", made[1].patterns[3], made[1].truth[3]), rtol=0.05
+    )
+    one, eight = (error(dynghost.reconstruct(m, method=method), m) for m in made)
+    assert eight < 0.4 * one
+
+
+def test_sequential_buckets_are_taken_at_their_own_times():
+    ramp = np.arange(4.0)[:, None, None] * np.ones((2, 2))
+    buckets = dynghost.simulate(ramp, np.full((5, 2, 2), 0.25), timing="sequential").buckets
+    times = np.arange(4)[:, None] + (np.arange(5) + 0.5) / 5 - 0.5
+    np.testing.assert_allclose(buckets, times.clip(0, 3), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["gp", "general"])
+def test_motion_during_a_frame_is_noticed_and_modelled(cameras, name):
+    options = {"snr": 50, "motion": "linear", "speed": 3, "sequences": 2}
+    frozen, moving = (
+        dynghost.simulate("shapes", SPECKLE, timing=t, **options) for t in ("frozen", "sequential")
+    )
+    assert cameras[name](frozen.buckets).timing == "frozen"
+    found = cameras[name](moving.buckets)
+    assert found.timing == "sequential"
+    ignored = dynghost.reconstruct(moving, method=found.settings["method"], timing="frozen")
+    assert error(found, moving) < 0.9 * error(ignored, moving)
+
+
+@pytest.mark.parametrize("name", ["gp", "general", "digits"])
+@pytest.mark.parametrize("fault", ["order", "noise", "offset noise"])
+def test_buckets_without_a_picture_are_called_out(cameras, name, fault):
+    rng = np.random.default_rng(0)
+    buckets = dynghost.simulate("shapes", SPECKLE, snr=40).buckets
+    noise = rng.normal(0, buckets.std(), buckets.shape)
+    wrong = {"order": buckets[:, ::-1], "noise": noise, "offset noise": noise + buckets.mean()}
+    result = cameras[name](wrong[fault])
+    assert result.doubts == [NO_PICTURE]
+    departure = abs(result.frames - np.median(result.frames))
+    assert np.mean(departure > 3 * result.std) < 0.01
+
+
+def test_digits_on_a_photograph_is_called_out(cameras, data):
+    made = dynghost.simulate(data / "kvasir", SPECKLE, snr=50, sequences=3)
+    assert cameras["digits"](made.buckets).doubts == [UNSUITED]
+    assert not cameras["general"](made.buckets).doubts
+
+
+def test_a_scene_with_negative_parts_keeps_them(cameras):
+    scenes = dynghost.simulate("shapes", SPECKLE, sequences=2).truth
+    made = dynghost.simulate(scenes[0] - 0.5 * scenes[1], SPECKLE)
+    assert cameras["general"](made.buckets).frames.min() < 0.7 * made.truth.min()
