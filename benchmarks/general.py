@@ -8,7 +8,7 @@ from common import header, parser, row, run, scores
 
 import dynghost
 from dynghost.scenes.base import resize
-from dynghost.scenes.footage import read_clip
+from dynghost.scenes.clips import read_clip
 
 RIGS = [
     ("random:count=40,size=16", 50),

@@ -64,6 +64,7 @@ def test_the_command_writes_a_detector(command):
     [
         (np.ones((3, 50)), [1, 2, 3], "dark"),
         (np.ones((3, 50)), [0, 1, 2], "no more than the dark"),
+        (bench_counts(detector("spad"), 1e4, 0, 500, 500), [0, 3, 1, 10, 30], "order"),
         (np.ones((3, 5)), [0, 1, 2], "at least 30"),
         (np.ones((4, 50)), [0, 1, 2], "3 levels"),
         (np.full((3, 50), 0.5), [0, 1, 2], "whole"),

@@ -76,6 +76,7 @@ def test_help_does_not_load_the_heavy_libraries():
         ("reconstruct b.npy --patterns p.npy -o a.avi", "unknown output format"),
         ("reconstruct b.npy --patterns p.npy -o ./b.npy", "also an input"),
         ("reconstruct b.npy --patterns p.npy -o p.npy", "also an input"),
+        (f"reconstruct b.npy --patterns p.npy -o {300 * 'a'}.npy", "can't be written"),
         ("reconstruct b.npy --colour", "--colour"),
         ("simulate cats", "cats: no such file, folder or scene source"),
         ("simulate shapes --motion jumpy", "unknown motion"),

@@ -133,6 +133,13 @@ def test_refusals_point_to_the_way_out(patterns):
         dynghost.simulate("shapes", "hadamard:size=8", detector="spad")
 
 
+def test_dark_subtracted_patterns_are_not_taken_for_signed_ones(patterns):
+    made = dynghost.simulate("shapes", patterns, detector="spad")
+    clean, dipped = (dynghost.reconstruct(made, made.patterns - d, "gp") for d in (0, 0.003))
+    assert (made.patterns < 0.003).any()
+    np.testing.assert_allclose(dipped.frames, clean.frames, atol=0.05)
+
+
 def test_a_toml_file_as_windows_saves_it(tmp_path):
     text = "# Ours\r\n\r\nEfficiency = 0.7\r\ndark_counts_per_s = 1_000\r\ndead_time_ns = 50\r\n"
     (tmp_path / "a.toml").write_bytes((text + "afterpulse_probability = 1e-2").encode("utf-8-sig"))

@@ -150,3 +150,17 @@ def test_a_cut_off_file_is_refused(recording, tmp_path_factory, place, suffix):
     path.write_bytes(content[: int(place * len(content))])
     with pytest.raises(InputError, match=r"^[^\n]*cut\.[^\n]*$"):
         dynghost.reconstruct(path, recording.patterns)
+
+
+def test_arrays_in_appended_pages_or_in_a_group(tmp_path):
+    array = np.arange(60, dtype=np.float32).reshape(2, 5, 6)
+    for page in array:
+        tifffile.imwrite(tmp_path / "a.tif", page, append=True)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["run/buckets"] = array
+    for name in ("a.tif", "a.h5"):
+        np.testing.assert_array_equal(read_array(tmp_path / name, "buckets"), array)
+
+
+def test_a_result_can_go_between_processes(result):
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(result)).std, result.std)

@@ -113,6 +113,8 @@ def test_saturated_buckets_are_lost_not_values(recording):
     told = dynghost.reconstruct(clipped, recording.patterns, "gp", full_scale=top)
     lost = dynghost.reconstruct(np.where(clipped < top, clipped, np.nan), recording.patterns, "gp")
     np.testing.assert_array_equal(told.frames, lost.frames)
+    assert "saturated" in told.doubts[0]
+    assert not lost.doubts
 
 
 @pytest.mark.parametrize("snr", [None, 45])

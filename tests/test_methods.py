@@ -49,7 +49,7 @@ def test_a_wholly_lost_frame_or_sequence_gives_no_nan(prepare, recording):
     assert result.std is None or not np.isnan(result.std).any()
 
 
-@pytest.mark.parametrize("lamp", [1e-9, 3e7])
+@pytest.mark.parametrize("lamp", [1e-22, 3e5, 1e22])
 def test_a_brighter_lamp_gives_the_same_frames(prepare, recording, lamp):
     frames = prepare(recording.patterns)(recording.buckets).frames
     brighter = prepare(recording.patterns * lamp)(recording.buckets * lamp).frames

@@ -5,6 +5,7 @@ import http.server
 import struct
 import threading
 
+import av
 import numpy as np
 import pytest
 import tifffile
@@ -137,3 +138,46 @@ def test_kvasir_by_root_or_by_its_own_folder(data):
     both = [simulate("kvasir", "random:count=2,size=64", data=d) for d in (data, data / "kvasir")]
     np.testing.assert_array_equal(both[0].truth, both[1].truth)
     assert both[0].truth.std() > 0.05
+
+
+def test_long_sequences_are_drawn_in_chunks_without_a_seam():
+    scenes = open_scenes("mixed", Staging((16, 16)))
+    np.testing.assert_allclose(scenes.draw([3], 300)[0], scenes.at(3, Clock(300)), atol=1e-4)
+
+
+@pytest.mark.parametrize("frames_kept", [1000, 40])
+def test_training_on_a_clip_keeps_runs_from_all_of_it(tmp_path, monkeypatch, frames_kept):
+    monkeypatch.setattr("dynghost.scenes.footage.TRAINING_VALUES", frames_kept * 64)
+    ramp = np.arange(250, dtype=np.uint8)[:, None, None] * np.ones((8, 8), np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", ramp)
+    sources = [
+        open_scenes(tmp_path, Staging((8, 8), split), frames=4) for split in ("train", "validation")
+    ]
+    train, validation = ((255 * s.draw(range(99), 4)[..., 0, 0]).round() for s in sources)
+    assert (train.diff() == 1).all()
+    assert train.min() < 10 < 120 < train.max() < validation.min()
+    assert sum(s.clips[0].numel() for s in sources) <= frames_kept * 64
+
+
+@pytest.mark.parametrize("name", ["pages.tif", "imagej.tif", "a.avi", "a.mkv"])
+def test_cut_off_scenes_are_refused(tmp_path, name):
+    frames, path = (
+        np.random.default_rng(0).integers(0, 256, (40, 32, 32), np.uint8),
+        tmp_path / name,
+    )
+    if name == "pages.tif":
+        for frame in frames:
+            tifffile.imwrite(path, frame, append=True, metadata=None)
+    elif name == "imagej.tif":
+        tifffile.imwrite(path, frames, imagej=True)
+    else:
+        with av.open(path, "w") as video:
+            stream = video.add_stream("ffv1", 10, width=32, height=32, pix_fmt="gray")
+            for frame in [*(av.VideoFrame.from_ndarray(f, "gray") for f in frames), None]:
+                video.mux(stream.encode(frame))
+    np.testing.assert_allclose(
+        simulate(path, "random:count=1,size=32").truth, frames / 255, atol=1e-6
+    )
+    path.write_bytes(path.read_bytes()[: int(0.7 * path.stat().st_size)])
+    with pytest.raises(InputError, match="cut off"):
+        simulate(path, "random:count=1,size=32")

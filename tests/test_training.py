@@ -109,7 +109,7 @@ def test_unrolled_resumes_too_and_refuses_other_settings(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         interrupt_at(patch, 4)
         dynghost.train(output=tmp_path / "broken.safetensors", **options)
-    with pytest.raises(InputError, match=r"other settings \(seed\)"):
+    with pytest.raises(InputError, match=r"other settings \(seed"):
         dynghost.train(output=tmp_path / "broken.safetensors", seed=1, **options)
     dynghost.train(output=tmp_path / "broken.safetensors", **options)
     assert same_weights(tmp_path / "whole.safetensors", tmp_path / "broken.safetensors")
@@ -206,8 +206,14 @@ def test_bfloat16_training(tmp_path, monkeypatch, method, device):
         "detector": "spad",
         "set": {"validations": 1, "batch_frames": 8},
     }
-    model = dynghost.train(output=tmp_path / "m.safetensors", method=method, steps=2, **options)
-    assert model.settings["best"]["val_mse"] < 0.1
+    dynghost.train(output=tmp_path / "a.safetensors", method=method, steps=2, **options)
+    monkeypatch.undo()
+    dynghost.train(
+        output=tmp_path / "b.safetensors", method=method, steps=2, **options | {"device": "cpu"}
+    )
+    short, full = (read_log(tmp_path / name)[-1]["val_loss"] for name in "ab")
+    assert short != full
+    assert short == pytest.approx(full, rel=0.02 if device == "cpu" else 0.2)
 
 
 @pytest.mark.parametrize(
@@ -232,3 +238,39 @@ def test_bad_options_leave_nothing_behind(tmp_path, options, cause):
     with pytest.raises(InputError, match=cause):
         dynghost.train(output=tmp_path / "m.safetensors", **{**TINY, "steps": 1, **options})
     assert not list(tmp_path.iterdir())
+
+
+def test_a_short_clip_is_refused_before_training(tmp_path):
+    for number in range(12):
+        frames = np.ones((5 if number == 9 else 9, 16, 16), np.float32)
+        dynghost.Reconstruction(frames, {}).save(tmp_path / f"{number:02}.tif")
+    with pytest.raises(InputError, match=r"09\.tif: has 5 frames"):
+        dynghost.train(output=tmp_path / "m.safetensors", steps=1, **TINY | {"scenes": tmp_path})
+    assert not list(tmp_path.glob("m.*"))
+
+
+def test_a_checkpoint_of_other_patterns_is_refused(tmp_path, monkeypatch):
+    patterns = dynghost.make_patterns(SPEC)
+    options = {"output": tmp_path / "m.safetensors", "steps": 4, "set": SMALL, **TINY}
+    interrupt_at(monkeypatch, 2)
+    with pytest.raises(KeyboardInterrupt):
+        dynghost.train(**options | {"patterns": patterns})
+    with pytest.raises(InputError, match="content of the patterns"):
+        dynghost.train(**options | {"patterns": patterns[::-1]})
+
+
+def test_a_tied_model_is_fine_tuned_at_its_own_length_even_with_its_log_locked(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    first = tmp_path / "first.safetensors"
+    dynghost.train(output=first, steps=2, frames=4, set=SMALL, **TINY)
+    with pytest.raises(InputError, match="also an input"):
+        dynghost.train(output=first, from_=first, steps=1, **TINY)
+    (tmp_path / "m.log.csv").mkdir()
+    assert (
+        dynghost.train(
+            output=tmp_path / "m.safetensors", from_=first, steps=1, **TINY
+        ).network.frames
+        == 4
+    )

@@ -129,3 +129,27 @@ def test_a_scene_with_negative_parts_keeps_them(cameras):
     scenes = dynghost.simulate("shapes", SPECKLE, sequences=2).truth
     made = dynghost.simulate(scenes[0] - 0.5 * scenes[1], SPECKLE)
     assert cameras["general"](made.buckets).frames.min() < 0.7 * made.truth.min()
+
+
+@pytest.mark.parametrize("name", ["gp", "general"])
+def test_dim_frames_beside_bright_ones_are_as_good_as_alone(cameras, name):
+    buckets = dynghost.simulate("shapes", SPECKLE, frames=12).buckets
+    dimmed = cameras[name](buckets * np.repeat([1, 0.02], 6)[:, None])
+    np.testing.assert_allclose(
+        dimmed.frames[6:] / 0.02, cameras[name](buckets[6:]).frames, atol=2e-3
+    )
+    assert dimmed.std[6:].mean() < 0.05 * dimmed.std[:6].mean()
+    assert not dimmed.doubts
+
+
+def test_the_picture_does_not_jump_between_windows(cameras):
+    made = dynghost.simulate("shapes", SPECKLE, frames=38, snr=35, speed=0.2, sequences=3)
+    errors = cameras["general"](made.buckets).frames - made.truth
+    jumps = np.mean(np.diff(errors, axis=1) ** 2, (0, 2, 3))
+    assert jumps.max() < 2.5 * np.median(jumps)
+
+
+def test_a_missed_sample_is_called_out_with_its_frames(cameras):
+    stream = dynghost.simulate("shapes", SPECKLE, frames=41, snr=45, speed=1).buckets.ravel()
+    (doubt,) = cameras["gp"](np.delete(stream, 24 * 188)[: 40 * 188].reshape(40, 188)).doubts
+    assert "between frames 24 and 39" in doubt

@@ -1,5 +1,6 @@
 """The `dynghost` command. Each command imports what it needs, so that `--help` is quick."""
 
+import re
 import sys
 from typing import Annotated
 
@@ -37,7 +38,14 @@ def main(arguments: list[str] | None = None) -> None:
         status = app(arguments, "dynghost", standalone_mode=False)
     except InputError as error:
         status = _fail(str(error), 1)
-    except MemoryError:
+    except OSError as error:
+        status = _fail(f"{error.filename or 'a file'}: {error.strerror}; check the path", 1)
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch reports it as a RuntimeError.
+        if isinstance(error, RuntimeError) and not re.search(
+            "allocate memory|out of memory|not enough memory", str(error)
+        ):
+            raise
         status = _fail("out of memory; use fewer frames, or fewer or smaller patterns", 1)
     except typer.TyperException as error:
         status = _fail(f"{error.format_message().rstrip('.')}; see --help", 2)

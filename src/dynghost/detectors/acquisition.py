@@ -9,7 +9,6 @@ from dynghost.detectors.analog import Analog
 from dynghost.detectors.base import Detector
 from dynghost.detectors.counter import PhotonCounter
 from dynghost.errors import InputError, check_number
-from dynghost.patterns import Operator
 
 DEFAULT_PHOTONS = 100
 
@@ -46,9 +45,6 @@ class Acquisition:
         if self.relative_noise is not None:
             check_number("relative_noise", self.relative_noise, 0, 100)
         Analog(self.noise_std, self.snr, self.full_scale)
-
-    def check_patterns(self, operator: Operator) -> None:
-        self.detector.check_light(operator.patterns.min().clamp(max=0))
 
     def settle(self, light: Tensor) -> tuple[float, "Acquisition"]:
         """For scenes that give the buckets `light`: the factor on the lamp, and the conditions."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dynghost.errors import InputError, check_seed
 from dynghost.files.arrays import as_array
+from dynghost.patterns import Operator
 
 
 class Readings(NamedTuple):
@@ -19,6 +20,11 @@ class Readings(NamedTuple):
 
     values: Tensor
     variance: Tensor | None = None
+
+    def select(self, frames: slice) -> "Readings":
+        return Readings(
+            self.values[frames], None if self.variance is None else self.variance[frames]
+        )
 
     def scaled(self, factor: float) -> "Readings":
         variance = None if self.variance is None else self.variance * factor**2
@@ -56,6 +62,14 @@ class Detector(ABC):
 
     def check_light(self, light: Tensor) -> None:  # noqa: B027
         """Refuse light that this detector can't receive."""
+
+    def check_patterns(self, operator: Operator) -> None:
+        """Refuse signed patterns if it can't take negative light."""
+        # A camera's pictures of patterns dip below zero a little once its dark frame is taken off.
+        if operator.signed:
+            negative = sum(part.clamp(max=0).sum() for part in operator.patterns.split(64))
+            if -negative > 0.01 * operator.patterns.sum():
+                self.check_light(torch.as_tensor(negative))
 
     def check_readings(self, readings: Tensor, name: str) -> None:
         """Refuse readings that this detector can't have given."""

@@ -109,6 +109,13 @@ def calibrate(
     # Non-paralysable, unless the other is clearly better.
     best = min(fits, key=lambda fit: fit.chi_square + 9 * fit.counter.paralysable)
     freedom = max(1, len(data) + sum(level.mean > 0 for level in data) - 5)
+    means = np.array([[level.light, level.mean] for level in data])
+    expected = best.counter.response(torch.from_numpy(best.values[1] * means[:, 0])).mean.numpy()
+    if best.chi_square > 100 * freedom and (abs(expected - means[:, 1]) > 0.25 * means[:, 1]).any():
+        raise InputError(
+            "no counter gives these counts at these levels; check that the levels are right, "
+            "and in the order of the counts"
+        )
     covariance = best.covariance * max(1, best.chi_square / freedom)
     errors, counter = np.sqrt(covariance.diagonal()), best.counter
 

@@ -14,8 +14,8 @@ PathLike = str | os.PathLike[str]
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
     """Turn whatever a parser raises about `path`, a `kind` of file, into one line."""
-    if not path.is_file():
-        cause = "is a folder, not a file" if path.is_dir() else "no such file"
+    if not os.path.isfile(path):
+        cause = "is a folder, not a file" if os.path.isdir(path) else "no such file"
         raise InputError(f"{path}: {cause}; check the path")
     if path.stat().st_size == 0:
         raise InputError(f"{path}: the file is empty; save or copy it again")
@@ -44,16 +44,16 @@ def check_output(path: Path, suffixes: Collection[str], inputs: Iterable[object]
     """Refuse, before any work, an output that can't be written or would replace an input."""
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{path}: unknown output format; end the name in {', '.join(suffixes)}")
-    if not path.parent.is_dir():
+    if not os.path.isdir(path.parent):
         raise InputError(f"{path}: the folder {path.parent} does not exist; create it first")
-    if path.is_dir():
+    if os.path.isdir(path):
         raise InputError(f"{path}: is a folder; give a file name")
     for source in inputs:
         named = isinstance(source, str | os.PathLike) and os.path.exists(source)
-        if named and path.exists() and path.samefile(source):  # type: ignore[arg-type]
+        if named and os.path.exists(path) and path.samefile(source):  # type: ignore[arg-type]
             raise InputError(f"{path}: is also an input and would be lost; choose another output")
     with _draft(path):
-        pass
+        path.exists()  # Fails for a name that the file system can't take.
 
 
 @contextmanager

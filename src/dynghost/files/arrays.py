@@ -80,7 +80,10 @@ def _read_hdf5(path: Path, variable: str) -> Array:
     import h5py
 
     with h5py.File(path, "r") as file:
-        return read_dataset(path, file[_pick(path, variable, list(file))])
+        names: list[str] = []
+        file.visit(names.append)
+        datasets = [name for name in names if isinstance(file[name], h5py.Dataset)]
+        return read_dataset(path, file[_pick(path, variable, datasets)])
 
 
 def _read_mat(path: Path, variable: str) -> Array:
@@ -96,12 +99,9 @@ def _read_mat(path: Path, variable: str) -> Array:
 
 
 def _read_tiff(path: Path, variable: str) -> Array:
-    import tifffile
+    from dynghost.files.tiff import read_tiff
 
-    with tifffile.TiffFile(path) as file:
-        series = file.series[0]
-        _check_layout(str(path), series.shape, series.dtype)
-        return series.asarray()
+    return read_tiff(path, grey=False)
 
 
 _READERS: Mapping[str, Callable[[Path, str], Array]] = {

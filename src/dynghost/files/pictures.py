@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from dynghost.errors import InputError, check_size
+from dynghost.errors import InputError
 from dynghost.files.access import reading
 from dynghost.files.arrays import Array
+from dynghost.files.tiff import read_tiff
 
 STILL_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".webp")
 VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".gif")
 TIFF_SUFFIXES = (".tif", ".tiff")
 PICTURE_SUFFIXES = STILL_SUFFIXES + VIDEO_SUFFIXES + TIFF_SUFFIXES
-
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def read_pictures(path: Path) -> Iterator[Array]:
@@ -24,7 +24,8 @@ def read_pictures(path: Path) -> Iterator[Array]:
         if suffix in VIDEO_SUFFIXES:
             yield from _video(path)
         elif suffix in TIFF_SUFFIXES:
-            yield from _tiff(path)
+            stack = read_tiff(path, grey=True)
+            yield from stack.reshape(-1, *stack.shape[-2:])
         elif suffix in STILL_SUFFIXES:
             yield _still(path)
         else:
@@ -37,34 +38,27 @@ def _video(path: Path) -> Iterator[Array]:
     # An open file, since FFmpeg would take a name with a colon for a protocol.
     with path.open("rb") as file, av.open(file, "r") as container:
         stream = container.streams.video[0]
-        packets = 0
+        packets = last = 0
         for packet in container.demux(stream):
             packets += packet.size > 0
+            last = max(last, packet.pts or 0, packet.dts or 0)
             for frame in packet.decode():
                 yield np.rot90(frame.to_ndarray(format="gray"), round(frame.rotation / 90))
-        if packets < stream.frames and container.format.name.startswith("mov"):
-            raise ValueError(f"{packets} of its {stream.frames} frames are there")
+        if _is_cut_off(container, stream, packets, last):
+            raise ValueError("it ends before its header says")
 
 
-def _tiff(path: Path) -> Iterator[Array]:
-    import tifffile
-
-    with tifffile.TiffFile(path) as file:
-        # Acquisition programs that append page by page make a series of each.
-        for series in file.series:
-            if series.keyframe.shape != file.series[0].keyframe.shape:
-                continue  # A thumbnail.
-            check_size(str(path), series.shape, "split it into parts")
-            stack = series.asarray()
-            if "S" in series.axes:
-                stack = np.moveaxis(stack, series.axes.index("S"), -1)
-                if series.keyframe.photometric == tifffile.PHOTOMETRIC.MINISBLACK:
-                    stack = stack[..., 0]
-                else:
-                    stack = (stack[..., :3] @ _LUMA + 0.5 * (stack.dtype.kind in "iu")).astype(
-                        stack.dtype
-                    )
-            yield from stack.reshape(-1, *stack.shape[-2:])
+def _is_cut_off(container: Any, stream: Any, packets: int, last: int) -> bool:
+    """`last` is the last packet's time, in the stream's ticks."""
+    if container.format.name.startswith("mov"):
+        return bool(packets < stream.frames)
+    if container.format.name == "avi":  # Its ticks are frames, dropped ones included.
+        return bool(last + 1 < stream.frames)
+    # A sound track may rightly outlast the picture.
+    if container.format.name.startswith("matroska") and len(container.streams) == 1:
+        missing = (container.duration or 0) / 1e6 - last * stream.time_base
+        return bool(missing > max(0.1, 3 * last * stream.time_base / max(packets - 1, 1)))
+    return False
 
 
 def _still(path: Path) -> Array:

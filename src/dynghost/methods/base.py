@@ -48,16 +48,21 @@ def blacken(frames: Tensor, buckets: Tensor) -> Tensor:
     return frames
 
 
-def windows(frames: int, length: int) -> Iterator[tuple[slice, Tensor]]:
-    """Cover `frames` with half-overlapping windows, each with weights that cross-fade them.
+def windows(frames: int, length: int, overlap: int | None = None) -> Iterator[tuple[slice, Tensor]]:
+    """Cover `frames` with windows, each with weights that cross-fade them.
+
+    They are evenly spread, and overlap by at least `overlap` frames: by default, half.
 
     >>> [(w.start, w.stop) for w, _ in windows(7, 4)]
-    [(0, 4), (2, 6), (3, 7)]
+    [(0, 4), (1, 5), (3, 7)]
     """
     length = min(length, frames)
-    starts = [*range(0, frames - length, max(1, length // 2)), frames - length]
+    hop = max(1, length - (length // 2 if overlap is None else overlap))
+    gaps = -(-(frames - length) // hop)
+    starts = [k * (frames - length) // max(gaps, 1) for k in range(gaps + 1)]
     # Frames near a window's ends have the fewest neighbours, so they count least.
-    taper = torch.sin(torch.pi * (torch.arange(length, dtype=torch.float64) + 0.5) / length) ** 2
+    place = torch.arange(1, length + 1, dtype=torch.float64)
+    taper = place.minimum(place.flip(0))
     total = torch.zeros(frames, dtype=torch.float64)
     for start in starts:
         total[start : start + length] += taper

@@ -48,8 +48,11 @@ class Reconstructor:
         self.timing = choose("timing", timing, {name: name for name in ("auto", *TIMINGS)})
         self.stills = stills
         self.schedule = load_patterns(patterns)
-        self.detector.check_light(self.schedule.operator.patterns.min().clamp(max=0))
-        self.settings, self.method = _prepare(self.schedule, method, model)
+        self.detector.check_patterns(self.schedule.operator)
+        # Float32 can't hold the squares of extreme units.
+        rms = self.schedule.operator.rms
+        self._lamp = 1.0 if 1e-6 < rms < 1e6 else 1 / max(rms, 1e-37)
+        self.settings, self.method = _prepare(self.schedule.scaled(self._lamp), method, model)
         if self.timing not in ("auto", *self.method.timings):
             raise InputError(
                 f"{self.settings['method']} takes each frame as frozen; "
@@ -67,7 +70,8 @@ class Reconstructor:
         step = 1 if stills and not self.method.frame_by_frame else length
         for sequence in checked:
             for t in range(0, length, step):
-                estimate = self.method(self.detector.weigh(sequence[t : t + step]), self.timing, t)
+                readings = self.detector.weigh(sequence[t : t + step]).scaled(self._lamp)
+                estimate = self.method(readings, self.timing, t)
                 torch.from_numpy(rows[done : done + step]).copy_(estimate.frames)
                 estimates.append(replace(estimate, frames=torch.empty(0)))
                 done += step
@@ -75,10 +79,10 @@ class Reconstructor:
         return Reconstruction(
             frames,
             {**self.settings, "timing": statistics.mode(e.timing for e in estimates)},
-            statistics.median(noises) if noises else None,
+            statistics.median(noises) / self._lamp if noises else None,
             _gather([estimate.std for estimate in estimates], frames.shape),
             _gather([estimate.misfit for estimate in estimates], frames.shape[:-2]),
-            lambda: _doubts(estimates),
+            lambda: _saturation(checked, self.detector) + _doubts(estimates),
         )
 
 
@@ -198,6 +202,16 @@ def _gather(
         return whole
 
     return None if None in parts else gather
+
+
+def _saturation(buckets: Tensor, detector: Detector) -> list[str]:
+    saturated = detector.read(buckets).values.isnan() & ~buckets.isnan()
+    worst = float(saturated.double().mean(-1).max())
+    message = (
+        f"up to {worst:.0%} of a frame's buckets are saturated and were left out, "
+        "so it may come out too dark; use less light or gain"
+    )
+    return [message] if worst > 0.1 else []
 
 
 def _doubts(estimates: Sequence[Estimate]) -> list[str]:

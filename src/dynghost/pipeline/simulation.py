@@ -58,7 +58,7 @@ def simulate(
         if number is not None:
             check_number(name, number, 1, whole=True)
     schedule = load_patterns(patterns)
-    acquisition.check_patterns(schedule.operator)
+    acquisition.detector.check_patterns(schedule.operator)
     staging = Staging(schedule.shape, split, motion, speed, seed)
     source = os.fspath(scene) if is_path(scene) else None
     if source is None or source.lower().endswith(".npy"):
@@ -70,10 +70,10 @@ def simulate(
         scenes: Scenes = given
         leading = given.leading
     else:
-        limit = frames * (sequences or 1) if frames and staging.split == "test" else None
-        scenes = open_scenes(scene, staging, data, limit)
-        if frames is None:
-            frames = scenes.length if sequences is None else Scenes.length
+        if frames is None and sequences is not None:
+            frames = Scenes.length
+        scenes = open_scenes(scene, staging, data, frames, sequences or 1)
+        frames = frames or scenes.length
         leading = (frames,) if sequences is None else (sequences, frames)
     count, length = (1, 1, *leading)[-2:]
     for size in (schedule.shape, (schedule.count,)):

@@ -58,5 +58,15 @@ class Reconstruction:
 
         export(Path(path), Export(self.frames, extras, self.settings, fps))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """For pickling, as between processes: what is worked out lazily can't travel undone."""
+        done = {"std": self.std, "misfit": self.misfit, "doubts": self.doubts}
+        return {
+            **done,
+            "frames": self.frames,
+            "settings": self.settings,
+            "noise_std": self.noise_std,
+        }
+
     def __repr__(self) -> str:
         return f"Reconstruction(frames of shape {self.frames.shape}, {dict(self.settings)})"

@@ -19,6 +19,8 @@ from dynghost.scenes.motions import MOTIONS, Motion, any_motion
 
 SPLITS = ("train", "validation", "test")
 SEQUENCE_LENGTH = 8
+_CHUNK = 128
+"""Frames drawn at a time: drawing takes many times the memory of its result."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,9 @@ class Scenes(ABC):
         indices, grid = list(indices), grid or self.staging.shape
         scenes = torch.empty(len(indices), frames, *grid)
         for scene, index in zip(scenes, indices, strict=True):
-            scene[:] = self.at(index, Clock(frames), grid)
+            for start in range(0, frames, _CHUNK):
+                times = np.arange(start, min(start + _CHUNK, frames)) if frames > _CHUNK else None
+                scene[start : start + _CHUNK] = self.at(index, Clock(frames, times), grid)
         return scenes
 
     def at(self, index: int, clock: Clock, grid: Shape | None = None) -> Tensor:

@@ -33,7 +33,7 @@ def texture(rng: Generator, photos: Sequence[Tensor]) -> Tensor:
         photo = photos[int(rng.integers(len(photos)))]
         side = max(2, round(min(photo.shape) * 0.15 ** (rng.random() ** 1.5)))
         top, left = (rng.integers(max(1, n - side + 1)) for n in photo.shape)
-        part = resize(photo[None, top : top + side, left : left + side], (SIDE, SIDE))[0]
+        part = resize(photo[None, top : top + side, left : left + side].float(), (SIDE, SIDE))[0]
         part = part.flip([1] * (rng.random() < 0.5)).rot90(int(rng.choice([0, 0, 0, 1, 2, 3])))
         return part.clamp(min=0) ** math.exp(rng.normal(0, 0.3))
     picture = _dead_leaves(rng) if kind < 0.85 else _clouds(rng)

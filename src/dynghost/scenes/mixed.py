@@ -10,12 +10,11 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from dynghost.errors import InputError
 from dynghost.files.arrays import Array
 from dynghost.patterns.grids import Shape
 from dynghost.scenes import drawing
 from dynghost.scenes.base import Clock, Scenes, Staging, centres, resize
-from dynghost.scenes.footage import list_pictures, read_clip
+from dynghost.scenes.clips import TRAINING_VALUES, list_pictures, sample_clip
 from dynghost.scenes.mnist import MovingDigits
 from dynghost.scenes.motions import any_motion, linear
 
@@ -97,9 +96,12 @@ def open_mixed(staging: Staging, data: Path | None) -> Mixed:
     """`data`'s `photos` and `mnist` folders join in. Every tenth photo is not trained on."""
     if data is None:
         return Mixed(staging)
-    if not (data / "photos").is_dir() and not (data / "mnist").is_dir():
-        raise InputError(f"{data}: holds no folder photos or mnist; add one, or leave out --data")
-    files = list_pictures(data / "photos") if (data / "photos").is_dir() else []
+    roots = [name for name in ("photos", "mnist") if (data / name).is_dir()]
+    own = "mnist" if any(data.glob("*idx3-ubyte*")) else "photos"
+    folders = {name: data / name for name in roots} or {own: data}
+    files = list_pictures(folders["photos"]) if "photos" in folders else []
     files = [file for i, file in enumerate(files) if (i % 10 != 9) == (staging.split == "train")]
-    digits = MovingDigits(staging, data) if (data / "mnist").is_dir() else None
-    return Mixed(staging, [read_clip(file, staging.shape, 1)[0] for file in files], digits)
+    digits = MovingDigits(staging, folders["mnist"]) if "mnist" in folders else None
+    share = TRAINING_VALUES // max(len(files), 1)
+    photos = [sample_clip(file, staging.shape, 1, share)[0, 0] for file in files]
+    return Mixed(staging, photos, digits)

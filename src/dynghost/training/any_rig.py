@@ -56,7 +56,7 @@ class AnyRig(Course[Unrolled]):
         if schedule is not None:
             if schedule.count > MAX_DENSE:
                 raise InputError(f"unrolled trains on at most {MAX_DENSE:,} patterns; use fewer")
-            acquisition.check_patterns(schedule.operator)
+            acquisition.detector.check_patterns(schedule.operator)
             side = round(SIDE * max(1, math.sqrt(schedule.count / 400)))
             coarse = schedule.operator.coarse(coarse_grid(schedule.shape, side))
             self._own = self._prepare(Schedule(coarse, schedule.sets))

@@ -1,8 +1,7 @@
 """What the training loop needs to know about a kind of network: its batches and its loss."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -10,7 +9,6 @@ import torch
 from torch import Tensor
 
 from dynghost import metrics
-from dynghost.errors import InputError
 from dynghost.methods.networks.base import Network
 from dynghost.training.recipes import Recipe
 
@@ -39,17 +37,6 @@ class Course(ABC, Generic[N]):
     @abstractmethod
     def score(self, frames: Tensor, truth: Tensor) -> Tensor:
         """The validation loss of one sequence, which picks the best model."""
-
-    def resume(self, weights: Mapping[str, Tensor], path: Path) -> None:
-        """Take up a checkpoint's weights, unless its buffers show other patterns or scenes."""
-        for name, own in self.network.named_buffers():
-            was = weights.get(name, torch.empty(0))
-            if was.shape != own.shape or (was - own).norm() > 1e-2 * own.norm():
-                raise InputError(
-                    f"{path}: is from a run with other patterns or scenes; "
-                    "delete the file or change -o to start afresh"
-                )
-        self.network.load_state_dict(weights)
 
     @torch.no_grad()
     def validate(self, count: int, device: torch.device) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,7 +112,9 @@ class Loop(LightningModule):
             self._saved = time.monotonic()
             self._save_cost = self._saved - start
         if logging:
-            self.checkpoint.write_log()
+            # On Windows a spreadsheet locks the log while showing it. The next write catches up.
+            with suppress(InputError):
+                self.checkpoint.write_log()
         self.report(now)
 
     def _validate(self) -> dict[str, float]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Literal
 
 import torch
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
@@ -50,6 +51,8 @@ def trainer(device: str, devices: int, nodes: int) -> Iterator[Trainer]:
                 precision=PRECISIONS[device],
                 max_epochs=1,
                 barebones=True,
+                # Not the cluster's own: in a SLURM job Lightning would insist on its task counts.
+                plugins=[LightningEnvironment()],
             )
             try:
                 yield made

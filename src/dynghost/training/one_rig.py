@@ -43,7 +43,7 @@ class OneRig(Course[TiedNetwork]):
         self.training, self.validation = scenes
         self.grid = coarse_grid(operator.shape, recipe.grid)
         _check(kind, sizes, recipe, schedule)
-        acquisition.check_patterns(operator)
+        acquisition.detector.check_patterns(operator)
 
         light, mean_image, self.roughness = self._survey(operator)
         lamp, self.acquisition = acquisition.settle(light)

@@ -7,6 +7,7 @@ from numpy.random import Generator
 
 from dynghost.files.arrays import Array
 from dynghost.patterns.binary import random_binary
+from dynghost.patterns.grids import Shape, cosines
 from dynghost.patterns.hadamard import hadamard
 from dynghost.patterns.speckle import fibre, speckle
 
@@ -29,16 +30,36 @@ def random_rig(rng: Generator, fibre_share: float) -> Array:
     pixels = math.prod(shape)
     count = round(_between(rng, 40, 80) if sets > 1 else min(_between(rng, 40, 480), pixels * 1.2))
     kind, total = rng.random(), count * sets
-    if kind < 0.35:
+    if kind < 0.3:
         grain = _between(rng, 0.25, 0.9) * side / math.sqrt(total)
-        patterns = (speckle if kind < 0.28 else fibre)(shape, total, seed, min(grain, side / 4))
-    elif kind < 0.6:
+        patterns = (speckle if kind < 0.24 else fibre)(shape, total, seed, min(grain, side / 4))
+    elif kind < 0.5:
         patterns = random_binary(shape, total, seed)
-    elif kind < 0.75 or total > pixels:
+    elif kind < 0.62 or total > pixels:
         patterns = rng.standard_normal((total, *shape), np.float32)
+    elif kind < 0.76:
+        patterns = _raster(shape, total)
+    elif kind < 0.84:
+        patterns = _fringes(shape, total)
     else:
         patterns = hadamard(shape, total)
     return patterns.reshape(sets, count, *shape)
+
+
+def _raster(shape: Shape, count: int) -> Array:
+    """One tile of the frame at a time."""
+    rows = min(shape[0], math.ceil(math.sqrt(count * shape[0] / shape[1])))
+    down = np.arange(shape[0])[:, None] * rows // shape[0]
+    across = np.arange(shape[1]) * math.ceil(count / rows) // shape[1]
+    return np.equal.outer(np.arange(count), (across * rows + down) % count).astype(np.float32)
+
+
+def _fringes(shape: Shape, count: int) -> Array:
+    """The coarsest cosines."""
+    down, across = (cosines(side, side).numpy() for side in shape)
+    frequency = np.hypot(np.arange(shape[0])[:, None] / shape[0], np.arange(shape[1]) / shape[1])
+    u, v = np.divmod(np.argsort(frequency, axis=None, kind="stable")[:count], shape[1])
+    return down[u, :, None] * across[v, None, :]
 
 
 def _between(rng: Generator, low: float, high: float) -> float:

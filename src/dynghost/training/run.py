@@ -77,7 +77,7 @@ def train(
     Called again after being killed, it goes on from its checkpoint. docs/training.md has more.
     """
     path = Path(output)
-    check_output(path, [".safetensors"])
+    check_output(path, [".safetensors"], [from_])
     origin = from_ if from_ is None or isinstance(from_, Model) else Model.load(from_)
     changes = dict(choose("ablation", ablation, ABLATIONS) if ablation else {})
     named = {"normalisation": normalisation, "frames": frames}
@@ -101,7 +101,7 @@ def train(
     schedule = None if patterns is None else load_patterns(patterns)
     shape = (256, 256) if schedule is None else schedule.shape
     training, validation = (
-        open_scenes(scenes, Staging(shape, split, motion, speed, seed), data)
+        open_scenes(scenes, Staging(shape, split, motion, speed, seed), data, recipe.frames)
         for split in ("train", "validation")
     )
     settings = {
@@ -112,6 +112,8 @@ def train(
         **{"minutes": minutes, "steps": steps, "motion": motion, "speed": speed, "seed": seed},
         **vars(acquisition),
         "detector": describe(acquisition.detector),
+        "content of the patterns": schedule and _digest(schedule.operator.fingerprint),
+        "content of the scenes": _digest(training.draw(range(4), recipe.frames, (8, 8))),
         **vars(sizes),
         **vars(recipe),
     }
@@ -129,7 +131,7 @@ def train(
         _take_over(course.network, origin, schedule)
     model = Model(course.network, checkpoint.settings)
     if checkpoint.weights:
-        course.resume(checkpoint.weights, checkpoint.path)
+        course.network.load_state_dict(checkpoint.weights)
         checkpoint.weights = {}
 
     heading = f"Training {model.method}: {model.parameters:,} parameters on {device}"
@@ -159,6 +161,7 @@ def _plan(
                 f"--from is a {origin.method} model, not {kind.name}; leave out --method"
             )
         sizes = origin.network.sizes
+        recipe = replace(recipe, frames=origin.network.arguments.get("frames", recipe.frames))
         recipe = replace(
             recipe, learning_rate=FINE_TUNING_RATE * recipe.learning_rate, ssim_from=0.0
         )
@@ -173,6 +176,11 @@ def _take_over(network: Network, origin: Model, schedule: Schedule | None) -> No
     if {name: p.shape for name, p in own.items()} != {name: p.shape for name, p in given.items()}:
         raise InputError("these settings change the sizes of the --from model; leave them out")
     network.load_state_dict(given, strict=False)
+
+
+def _digest(values: torch.Tensor) -> str:
+    """A number that tells a resumed run's input from another of the same name."""
+    return f"{float(values.flatten().double() @ torch.arange(values.numel()).double().cos()):.2e}"
 
 
 def _name(source: PathLike) -> str:

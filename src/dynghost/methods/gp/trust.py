@@ -1,5 +1,7 @@
 """Do the buckets hold a picture under these patterns at all?"""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,7 @@ NO_PICTURE = (
     "these buckets hold no picture under these patterns: shuffled, they fit as well; check that "
     "the patterns are the right ones and in the right order, and that there was enough light"
 )
+_STRETCH, _MOST_STRETCHES = 8, 16
 _EVIDENCE = 12
 """In −2 log likelihood."""
 
@@ -23,24 +26,51 @@ def ordinary_patterns(space: Space) -> Tensor:
     return (away <= 10 * away.median() + 1e-4 * away.max()).nonzero()[:, 0]
 
 
-def holds_picture(posterior: Posterior) -> bool:
+def blank_frames(parts: Sequence[Posterior]) -> list[str]:
+    """A doubt if stretches spread over a recording hold no picture: all, or from some point on."""
+    space = parts[0].space
+    length, stretches = _STRETCH * space.schedule.sets, []
+    for part in parts:
+        frames = len(part.whole.values)
+        for k in range(count := max(1, frames // length)):
+            stretches.append(part.whole.part(slice(k * frames // count, (k + 1) * frames // count)))
+    # Where the light is off there is no picture either, and nobody needs telling.
+    levels = [float(stretch.values.nan_to_num().abs().mean()) for stretch in stretches]
+    stretches = [
+        s for s, level in zip(stretches, levels, strict=True) if level >= 0.25 * max(levels)
+    ]
+    stretches = stretches[:: -(-len(stretches) // _MOST_STRETCHES)]
+    blank = [stretch for stretch in stretches if not holds_picture(space, stretch)]
+    if len(blank) == len(stretches):
+        return [NO_PICTURE]
+    if not blank:
+        return []
+    return [
+        f"some buckets between frames {blank[0].first} and "
+        f"{blank[-1].first + len(blank[-1].values) - 1} hold no picture under these patterns; "
+        "check for a missed or extra sample there, and that there was enough light"
+    ]
+
+
+def holds_picture(space: Space, window: Window) -> bool:
     """True if the buckets are far likelier in their own order than shuffled.
 
-    It looks at the mean of some frames, which lifts a dim scene out of the noise, and failing
-    that at single ones, in case the mean has washed the scene out.
+    It looks at the frames' mean, which lifts a dim scene out of the noise, and failing that at
+    the first and the last, in case the mean has washed the scene out.
     """
-    space, whole = posterior.space, posterior.excerpt(16 * posterior.space.schedule.sets).whole
-    frames = whole.values[:: space.schedule.sets]
+    frames = window.values[:: space.schedule.sets]
     ordinary, generator = ordinary_patterns(space), torch.Generator().manual_seed(0)
+    # A handful of buckets can't show an order, and equal ones have none.
+    if len(ordinary) < 24 or not frames[:, ordinary].nan_to_num().diff().any():
+        return True
 
     def cost(values: Tensor, shuffled: bool) -> float:
         values = values.clone()
         if shuffled:
             values[ordinary] = values[ordinary[torch.randperm(len(ordinary), generator=generator)]]
-        return fit_space(space, Window(values[None], None, whole.first), None).cost
+        return fit_space(space, Window(values[None], None, window.first), None).cost
 
-    for values in (frames.nanmean(0), frames[0], frames[-1]):
-        if cost(values, False) + _EVIDENCE < min(cost(values, True) for _ in range(3)):
-            return True
-    # Equal buckets have no order, and a handful can't show one.
-    return len(ordinary) < 24 or not frames[:, ordinary].nan_to_num().diff().any()
+    def ordered(values: Tensor) -> bool:
+        return cost(values, False) + _EVIDENCE < min(cost(values, True) for _ in range(3))
+
+    return ordered(frames.nanmean(0)) or (len(frames) > 1 and all(map(ordered, frames[[0, -1]])))

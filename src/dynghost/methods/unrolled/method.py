@@ -3,13 +3,12 @@
 from typing import TYPE_CHECKING
 
 from dynghost.detectors import Readings
-from dynghost.methods.base import Estimate, blacken
-from dynghost.methods.gp import GaussianProcess
+from dynghost.methods.base import blacken
 from dynghost.methods.gp.fitting import MAX_DENSE
+from dynghost.methods.gp.method import GaussianProcess, Part
 from dynghost.methods.gp.posterior import Posterior
-from dynghost.methods.gp.trust import NO_PICTURE, holds_picture
 from dynghost.methods.unrolled.problem import Bench
-from dynghost.methods.unrolled.run import WINDOW, Run
+from dynghost.methods.unrolled.run import Run
 from dynghost.methods.unrolled.timing import smear
 from dynghost.patterns import Schedule
 
@@ -31,14 +30,14 @@ class UnrolledMethod(GaussianProcess):
         self.network = network.eval()
         self.bench = Bench(self.space, network.sizes.side) if schedule.count <= MAX_DENSE else None
 
-    def __call__(self, readings: Readings, timing: str = "auto", first: int = 0) -> Estimate:
+    def solve(self, readings: Readings, timing: str, first: int) -> Part:
         posterior = Posterior(self.space, readings, timing, first)
         if self.bench is None or posterior.unit == 0:
-            return self.estimate(posterior)
+            return Part.of(posterior)
         network, bench = self.network, self.bench
         run = Run(network, bench, posterior)
         if run.signed or run.exact:
-            return self.estimate(posterior)
+            return Part.of(posterior)
         if posterior.fit.timing == "sequential":
             # Take what motion during a frame adds out of the buckets, and solve them as frozen.
             frames = bench.on_grid(run.guess.coefficients) * posterior.unit
@@ -48,19 +47,17 @@ class UnrolledMethod(GaussianProcess):
                 frames = run.coarse[0].clamp(min=0) * run.scale * run.posterior.unit
         # Only the buckets and the fit are kept: a run holds as much as the frames do.
         used = run.posterior
-        return Estimate(
+        return Part(
+            used,
             blacken(run.frames(), readings.values),
             lambda: Run(network, bench, used).std(),
             lambda: Run(network, bench, used).held_out().own.nanmean(1).sqrt().float(),
-            used.noise_std,
             posterior.fit.timing,
-            lambda: _doubts(Run(network, bench, used.excerpt(2 * WINDOW))),
+            lambda: _doubts(Run(network, bench, used.excerpt(8))),
         )
 
 
 def _doubts(run: Run) -> list[str]:
-    if not holds_picture(run.posterior):
-        return [NO_PICTURE]
     _, ours, theirs = run.held_out()
     enough = (~ours.isnan()).any(0).sum() >= 8
     return [UNSUITED] if enough and ours.nanmean() > 2 * theirs.nanmean() else []

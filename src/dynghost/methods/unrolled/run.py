@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
+from dynghost.methods.base import windows
 from dynghost.methods.gp.posterior import Posterior
 from dynghost.methods.gp.trust import holds_picture, ordinary_patterns
 from dynghost.methods.unrolled.problem import Bench
@@ -14,7 +15,7 @@ from dynghost.patterns.grids import enlarge
 if TYPE_CHECKING:
     from dynghost.methods.unrolled.network import Unrolled
 
-WINDOW = 8
+_WINDOW, _OVERLAP = 14, 2
 _GAIN_ERROR = 0.01
 """About how far off the network's total light is."""
 
@@ -58,16 +59,15 @@ class Run:
     @cached_property
     def coarse(self) -> tuple[Tensor, Tensor]:
         """The frames and the log of their errors on the working grid, in units of `scale`."""
-        length, frames, errors = len(self.guess.spread), [], []
-        for window in torch.arange(length).tensor_split(max(1, round(length / WINDOW))):
-            start = int(window[0])
-            problem = self.bench.problem(self.guess, slice(start, start + len(window)), self.scale)
-            optics = self.bench.optics(self.posterior.whole.first + start, len(window))
+        length = len(self.guess.spread)
+        count = max(1, -(-(length - _OVERLAP) // (_WINDOW - _OVERLAP)))
+        both = torch.zeros(2, length, *self.bench.grid)
+        for window, fade in windows(length, -(-(length - _OVERLAP) // count) + _OVERLAP, _OVERLAP):
+            problem = self.bench.problem(self.guess, window, self.scale)
+            optics = self.bench.optics(self.posterior.whole.first + window.start, len(fade))
             with torch.no_grad():
-                found, log_error = self.network(problem, optics)
-            frames.append(found[0])
-            errors.append(log_error[0])
-        return torch.cat(frames), torch.cat(errors)
+                both[:, window] += torch.cat(self.network(problem, optics)) * fade[:, None, None]
+        return both[0], both[1]
 
     def frames(self) -> Tensor:
         bench, space = self.bench, self.bench.space
@@ -82,7 +82,9 @@ class Run:
         posterior = self.posterior
         std = enlarge(self.coarse[1], self.bench.space.shape).exp()
         std *= abs(self.scale) * posterior.unit
-        if holds_picture(posterior):
+        if holds_picture(
+            posterior.space, posterior.excerpt(8 * posterior.space.schedule.sets).whole
+        ):
             return std
         # Whatever the network drew beyond gp's answer is then its own invention.
         return std.maximum(posterior.std()).hypot(self.frames() - posterior.frames())
