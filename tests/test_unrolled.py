@@ -11,7 +11,6 @@ import dynghost
 from dynghost.methods import models
 from dynghost.methods.gp.trust import NO_PICTURE
 from dynghost.methods.unrolled import motion
-from dynghost.methods.unrolled.method import UNSUITED
 from dynghost.scenes import Staging, open_scenes
 
 FIBRE, SPECKLE = "fibre:size=96,seed=3", "speckle:size=96,seed=3"
@@ -121,8 +120,19 @@ def test_buckets_without_a_picture_are_called_out(cameras, name, fault):
 
 def test_digits_on_a_photograph_is_called_out(cameras, data):
     made = dynghost.simulate(data / "kvasir", SPECKLE, snr=50, sequences=3)
-    assert cameras["digits"](made.buckets).doubts == [UNSUITED]
+    (doubt,) = cameras["digits"](made.buckets).doubts
+    assert "doesn't suit" in doubt
+    digits = dynghost.simulate("mnist", SPECKLE, data=data, snr=20, sequences=3)
+    assert not cameras["digits"](digits.buckets).doubts
     assert not cameras["general"](made.buckets).doubts
+
+
+def test_a_model_that_predicts_worse_than_gp_is_called_out():
+    model = dynghost.Model.load("general")
+    with torch.no_grad():
+        model.network.refiners[-1].leave.weight.mul_(-8)
+    result = dynghost.reconstruct(dynghost.simulate("shapes", SPECKLE), model=model)
+    assert "held-out" in result.doubts[0]
 
 
 def test_a_scene_with_negative_parts_keeps_them(cameras):

@@ -15,8 +15,9 @@ from dynghost.errors import InputError
 from dynghost.methods.gp.fitting import MAX_DENSE
 from dynghost.methods.gp.posterior import Posterior
 from dynghost.methods.gp.prior import Space
-from dynghost.methods.unrolled.network import Unrolled
+from dynghost.methods.unrolled.network import Sizes, Unrolled
 from dynghost.methods.unrolled.problem import Bench, Optics, Problem
+from dynghost.methods.unrolled.run import BLACK
 from dynghost.patterns import Schedule, load_patterns
 from dynghost.patterns.grids import coarse_grid, enlarge
 from dynghost.scenes import Scenes
@@ -41,7 +42,7 @@ class AnyRig(Course[Unrolled]):
 
     def __init__(
         self,
-        network: Unrolled,
+        sizes: Sizes,
         recipe: Recipe,
         schedule: Schedule | None,
         acquisition: Acquisition,
@@ -49,8 +50,8 @@ class AnyRig(Course[Unrolled]):
         seed: int,
     ) -> None:
         super().__init__(recipe, seed)
-        self.network, self.acquisition = network, acquisition
-        self.training, self.validation = scenes
+        self.acquisition, (self.training, self.validation) = acquisition, scenes
+        self.network = Unrolled(sizes, least_black(self.training, recipe.frames))
         self._rigs: dict[int, tuple[Schedule, Bench]] = {}
         self._own = None
         if schedule is not None:
@@ -166,3 +167,10 @@ class AnyRig(Course[Unrolled]):
     def _prepare(self, schedule: Schedule) -> tuple[Schedule, Bench]:
         with torch.autocast("cpu", enabled=False):
             return schedule, Bench(Space.of(schedule), self.network.sizes.side)
+
+
+def least_black(scenes: Scenes, frames: int) -> float:
+    """The share of its pixels that all but the odd sequence has black."""
+    drawn = scenes.draw(range(100), frames, (32, 32)).flatten(1)
+    shares = (drawn <= BLACK * drawn.amax(1, keepdim=True)).double().mean(1)
+    return round(float(shares.quantile(0.02)), 2)

@@ -126,7 +126,7 @@ def train(
             assert schedule is not None
             course = OneRig(kind, sizes, recipe, schedule, *lessons)
         else:
-            course = AnyRig(Unrolled(sizes), recipe, schedule, *lessons)
+            course = AnyRig(sizes, recipe, schedule, *lessons)
     if origin is not None:
         _take_over(course.network, origin, schedule)
     model = Model(course.network, checkpoint.settings)

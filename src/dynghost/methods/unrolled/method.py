@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _SEQUENTIAL_PASSES = 3
 UNSUITED = (
-    "this model predicts held-out buckets much worse than gp does, so it doesn't suit the scene; "
+    "this model doesn't suit the scene ({}) and may draw what isn't there; "
     "use another --model or --method gp, or fine-tune it with `dynghost train --from`"
 )
 
@@ -58,6 +58,10 @@ class UnrolledMethod(GaussianProcess):
 
 
 def _doubts(run: Run) -> list[str]:
+    if run.foreign:
+        return [UNSUITED.format("it knows only objects on black")]
     _, ours, theirs = run.held_out()
     enough = (~ours.isnan()).any(0).sum() >= 8
-    return [UNSUITED] if enough and ours.nanmean() > 2 * theirs.nanmean() else []
+    if enough and ours.nanmean() > 2 * theirs.nanmean():
+        return [UNSUITED.format("gp predicts held-out buckets much better")]
+    return []

@@ -39,11 +39,14 @@ class Sizes:
 
 
 class Unrolled(Network):
+    """`least_black` is the share of a frame that is black in nearly every training scene."""
+
     name = "unrolled"
     presets: ClassVar[Mapping[str, Sizes]] = {"small": Sizes()}
 
-    def __init__(self, sizes: Sizes) -> None:
-        super().__init__(sizes)
+    def __init__(self, sizes: Sizes, least_black: float = 0.0) -> None:
+        super().__init__(sizes, least_black=least_black)
+        self.least_black = least_black
         widths = sizes.fine_width, sizes.middle_width // 2 * 2, sizes.coarse_width
         # Each gives a change and a share of the aligned mean; then the error's three sizes
         # for the data step or, from the last, the size of the final error.

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from dynghost.methods.unrolled.network import Unrolled
 
 _WINDOW, _OVERLAP = 14, 2
+BLACK = 0.04
+"""The share of a scene's brightest value below which a pixel is black."""
 _GAIN_ERROR = 0.01
 """About how far off the network's total light is."""
 
@@ -69,11 +71,20 @@ class Run:
                 both[:, window] += torch.cat(self.network(problem, optics)) * fade[:, None, None]
         return both[0], both[1]
 
+    @property
+    def foreign(self) -> bool:
+        """True if a model of objects on black meets a scene without. Its buckets can still fit."""
+        frames = self.coarse[0]
+        black = self.bench.average((frames < BLACK * frames.max()).float())
+        return bool(black < self.network.least_black / 3)
+
     def frames(self) -> Tensor:
         bench, space = self.bench, self.bench.space
         frames = enlarge(self.coarse[0], space.shape)
-        if any(modes > 1.25 * side for modes, side in zip(space.modes, bench.grid, strict=True)):
-            frames += space.frames(bench.beyond_grid(self.guess.coefficients) / self.scale)
+        fine = bench.beyond_grid(self.guess.coefficients)
+        # Detail beyond the grid is costly to add, and with few patterns gp has found next to none.
+        if fine.square().sum() / frames.numel() > 0.003 * self.guess.spread.min() ** 2:
+            frames += space.frames(fine / self.scale)
         frames = frames.clamp(0, 1 if self.bounded else None)
         gains = self._gains(frames) * self.scale * self.posterior.unit
         return frames.mul_(gains.float()[:, None, None])
@@ -82,7 +93,7 @@ class Run:
         posterior = self.posterior
         std = enlarge(self.coarse[1], self.bench.space.shape).exp()
         std *= abs(self.scale) * posterior.unit
-        if holds_picture(
+        if not self.foreign and holds_picture(
             posterior.space, posterior.excerpt(8 * posterior.space.schedule.sets).whole
         ):
             return std
