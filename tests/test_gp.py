@@ -127,3 +127,8 @@ def test_conjugate_gradients_do_as_well_as_factoring(monkeypatch, snr):
     assert error(result, made.truth) < 1.25 * error(exact, made.truth)
     assert result.std.mean() == pytest.approx(exact.std.mean(), rel=0.5)
     assert 0.5 < result.misfit[0] < 2
+
+
+def test_it_meets_the_benchmark_without_inventing_the_unlit_part(data):
+    made = dynghost.simulate("mnist", "fibre:size=64", data=data, split="validation", sequences=40)
+    assert dynghost.evaluate(dynghost.reconstruct(made, method="gp"), made)["mse"] < 0.007

@@ -83,8 +83,11 @@ class Likelihood:
                 return hyper
 
 
-def fit_space(space: Space, whole: Window, level: float | None) -> Fit:
-    """The spatial prior and the noise, with each frame on its own."""
+def fit_space(space: Space, whole: Window, level: float | None, shorten: bool = False) -> Fit:
+    """The spatial prior and the noise, with each frame on its own.
+
+    `shorten` halves the likeliest length.
+    """
     if space.count > MAX_SEARCHED:
         chosen, space = space.sample(MAX_SEARCHED)
         whole = whole.part(slice(0, None), chosen)
@@ -92,6 +95,8 @@ def fit_space(space: Space, whole: Window, level: float | None) -> Fit:
     likelihood = Likelihood(space, pieces, level)
     hyper = likelihood.scan_noise(Hyper())
     hyper = likelihood.climb(hyper, [(_NOISE, 4), (_LENGTH, 1), (_SMOOTHNESS, 1)])
+    if shorten:
+        hyper = hyper._replace(length=min(hyper.length + 1, len(LENGTHS) - 1))
     return likelihood.fit(likelihood.climb(hyper, [(_NOISE, 1)]))
 
 
@@ -100,7 +105,8 @@ def fit(space: Space, whole: Window, level: float | None, timing: str) -> Fit:
     if whole.weights is not None and float(whole.weights[~whole.values.isnan()].std(False)) < 0.5:
         # Nearly equal noise chooses the same prior as equal noise, which is much quicker.
         whole = whole._replace(weights=None)
-    alone = fit_space(space, whole, level)
+    # The likelihood sees only lit pixels, and its own length carries their edge too far out.
+    alone = fit_space(space, whole, level, shorten=space.partly_lit)
     hyper = alone.hyper
     if space.count > MAX_SEARCHED:
         likelihood = Likelihood(space, _pieces(whole, 1, 2), level)

@@ -62,9 +62,9 @@ class Space:
     Modes finer than the patterns can see are left out, which for speckle is nine in ten.
     """
 
-    def __init__(self, schedule: Schedule, shape: Shape) -> None:
+    def __init__(self, schedule: Schedule, shape: Shape, partly_lit: bool) -> None:
         """`schedule` holds the patterns' coefficients, for frames of `shape`."""
-        self.schedule, self.shape = schedule, shape
+        self.schedule, self.shape, self.partly_lit = schedule, shape, partly_lit
         self.count, self.modes = schedule.count, schedule.shape
         self._down, self._across = (
             cosines(size, modes).float() for size, modes in zip(shape, self.modes, strict=True)
@@ -92,14 +92,16 @@ class Space:
         coefficients = torch.empty(len(patterns), len(down), len(across), dtype=dtype)
         for part, out in zip(patterns.split(step), coefficients.split(step), strict=True):
             out[:] = down.double() @ (part.double() @ across.double().T)
-        return cls(Schedule(Operator(coefficients), schedule.sets), schedule.shape)
+        light = torch.linalg.vector_norm(patterns, dim=0)
+        partly_lit = bool((light < 0.05 * light.mean()).float().mean() > 0.05)
+        return cls(Schedule(Operator(coefficients), schedule.sets), schedule.shape, partly_lit)
 
     def sample(self, count: int) -> tuple[Tensor, "Space"]:
         """A fixed random choice of `count` patterns of each set, and their space."""
         if count not in self._samples:
             chosen = torch.randperm(self.count, generator=torch.Generator().manual_seed(0))[:count]
             kept = torch.cat([part.patterns[chosen] for part in self.schedule.parts])
-            part = Space(Schedule(Operator(kept), self.schedule.sets), self.shape)
+            part = Space(Schedule(Operator(kept), self.schedule.sets), self.shape, self.partly_lit)
             # A `Hyper` must mean the same in both.
             part._resolved, part._unit = self._resolved, self._unit
             self._samples[count] = chosen, part
