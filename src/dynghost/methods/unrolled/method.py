@@ -8,7 +8,7 @@ from dynghost.methods.gp.fitting import MAX_DENSE
 from dynghost.methods.gp.method import GaussianProcess, Part
 from dynghost.methods.gp.posterior import Posterior
 from dynghost.methods.unrolled.problem import Bench
-from dynghost.methods.unrolled.run import Run
+from dynghost.methods.unrolled.run import Run, held_out
 from dynghost.methods.unrolled.timing import smear
 from dynghost.patterns import Schedule
 
@@ -51,7 +51,7 @@ class UnrolledMethod(GaussianProcess):
             used,
             blacken(run.frames(), readings.values),
             lambda: Run(network, bench, used).std(),
-            lambda: Run(network, bench, used).held_out().own.nanmean(1).sqrt().float(),
+            lambda: held_out(network, bench, used).own.nanmean(1).sqrt().float(),
             posterior.fit.timing,
             lambda: _doubts(Run(network, bench, used.excerpt(8))),
         )
@@ -60,7 +60,7 @@ class UnrolledMethod(GaussianProcess):
 def _doubts(run: Run) -> list[str]:
     if run.foreign:
         return [UNSUITED.format("it knows only objects on black")]
-    _, ours, theirs = run.held_out()
+    _, ours, theirs = held_out(run.network, run.bench, run.posterior)
     enough = (~ours.isnan()).any(0).sum() >= 8
     if enough and ours.nanmean() > 2 * theirs.nanmean():
         return [UNSUITED.format("gp predicts held-out buckets much better")]

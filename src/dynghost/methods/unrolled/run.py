@@ -100,32 +100,6 @@ class Run:
         # Whatever the network drew beyond gp's answer is then its own invention.
         return std.maximum(posterior.std()).hypot(self.frames() - posterior.frames())
 
-    def held_out(self) -> HeldOut:
-        """Run again without a tenth of the patterns, and predict their buckets."""
-        bench, space, posterior = self.bench, self.bench.space, self.posterior
-        whole, hyper = posterior.whole, posterior.fit.hyper
-        held = torch.zeros(space.count, dtype=torch.bool)
-        held[ordinary_patterns(space)[1::10]] = True
-        run = Run(self.network, bench, posterior.without(held))
-        theirs = space.schedule.forward(run.guess.coefficients, whole.first)
-        ours = (
-            space.schedule.forward(space.coefficients(run.frames()), whole.first) / posterior.unit
-        )
-
-        ratio, turns = space.ratio(hyper), bench.turns(whole.first, len(theirs)).tolist()
-        eigen = {turn: space.eigen(hyper, turn) for turn in set(turns)}
-        alone = {turn: 1 / (axes.square() @ (1 / (d + ratio))) for turn, (d, axes) in eigen.items()}
-        unknown = (torch.stack([alone[turn] for turn in turns]) - ratio).clamp(min=0)
-        noise = ratio * (1 if whole.weights is None else whole.weights)
-        spread = space.from_nodes(run.guess.spread, bench.grid) / run.scale
-        share = bench.average((2 * run.coarse[1]).exp()) / (bench.average(spread.square()) + 1e-30)
-
-        def squares(predicted: Tensor, share: float) -> Tensor:
-            expected = posterior.fit.amplitude * (noise + share * unknown)
-            return ((whole.values - predicted).square() / expected).masked_fill(~held, torch.nan)
-
-        return HeldOut(squares(ours, float(share)), squares(ours, 1), squares(theirs, 1))
-
     def _gains(self, frames: Tensor) -> Tensor:
         """Factors that give each frame its total light, which the buckets mostly know better."""
         turns = self.bench.turns(self.posterior.whole.first, len(frames))
@@ -135,3 +109,27 @@ class Run:
         noise = self.posterior.noise_std / self.posterior.unit / self.scale
         trust = 1 / (1 + (noise / (_GAIN_ERROR * measured)) ** 2)
         return 1 + (trust * (measured / drawn - 1)).nan_to_num(0, 0, 0).clamp(-0.05, 0.05)
+
+
+def held_out(network: "Unrolled", bench: Bench, posterior: Posterior) -> HeldOut:
+    """Run without a tenth of the patterns, and predict their buckets."""
+    space, whole, hyper = bench.space, posterior.whole, posterior.fit.hyper
+    held = torch.zeros(space.count, dtype=torch.bool)
+    held[ordinary_patterns(space)[1::10]] = True
+    run = Run(network, bench, posterior.without(held))
+    theirs = space.schedule.forward(run.guess.coefficients, whole.first)
+    ours = space.schedule.forward(space.coefficients(run.frames()), whole.first) / posterior.unit
+
+    ratio, turns = space.ratio(hyper), bench.turns(whole.first, len(theirs)).tolist()
+    eigen = {turn: space.eigen(hyper, turn) for turn in set(turns)}
+    alone = {turn: 1 / (axes.square() @ (1 / (d + ratio))) for turn, (d, axes) in eigen.items()}
+    unknown = (torch.stack([alone[turn] for turn in turns]) - ratio).clamp(min=0)
+    noise = ratio * (1 if whole.weights is None else whole.weights)
+    spread = space.from_nodes(run.guess.spread, bench.grid) / run.scale
+    share = bench.average((2 * run.coarse[1]).exp()) / (bench.average(spread.square()) + 1e-30)
+
+    def squares(predicted: Tensor, share: float) -> Tensor:
+        expected = posterior.fit.amplitude * (noise + share * unknown)
+        return ((whole.values - predicted).square() / expected).masked_fill(~held, torch.nan)
+
+    return HeldOut(squares(ours, float(share)), squares(ours, 1), squares(theirs, 1))
