@@ -6,14 +6,16 @@ import torch
 
 import dynghost
 from dynghost import InputError, Reconstructor
+from dynghost.methods.catalogue import SOLVERS
 
-ANY_PATTERNS = ["dgi", "pinv", "gp", "unrolled"]
+ANY_PATTERNS = ["dgi", "pinv", "fista", "iht", "admm", "gp", "unrolled"]
 
 
 @pytest.fixture(params=[*ANY_PATTERNS, "dynghost"])
 def prepare(request):
     model = request.getfixturevalue("tied_model") if request.param == "dynghost" else None
-    return lambda patterns: Reconstructor(patterns, request.param, model=model)
+    options = {"iterations": 40} if request.param in SOLVERS else {"model": model}
+    return lambda patterns: Reconstructor(patterns, request.param, **options)
 
 
 def test_a_sequence_is_the_same_alone_as_in_a_batch(prepare, recording):

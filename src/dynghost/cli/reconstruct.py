@@ -22,7 +22,8 @@ def reconstruct(
     ],
     patterns: Annotated[str | None, option(options.PATTERNS_HELP)] = None,
     method: Annotated[
-        str | None, option("unrolled (the default), gp, dgi, pinv or dynghost.", metavar="NAME")
+        str | None,
+        option("unrolled (the default), gp, dgi, pinv, fista, iht or admm.", metavar="NAME"),
     ] = None,
     model: Annotated[
         str | None,
@@ -41,6 +42,19 @@ def reconstruct(
     timing: Annotated[
         str, option("frozen, sequential, or auto: whichever fits better.", metavar="NAME")
     ] = "auto",
+    basis: Annotated[
+        str | None, option("For a solver: dct, wavelet or tv.", metavar="NAME")
+    ] = None,
+    penalty: Annotated[
+        str | None, option("For fista and admm: l1 (the default) or l2.", metavar="NAME")
+    ] = None,
+    nonnegative: Annotated[
+        bool | None, option("For a solver.  [default: unless the buckets rule it out]")
+    ] = None,
+    weight: Annotated[
+        float | None, option("For a solver: a factor on the weight that it finds.", metavar="X")
+    ] = None,
+    iterations: Annotated[int | None, option("For a solver.  [default: 200]", metavar="N")] = None,
     fps: Annotated[float, option("Frames a second of a .gif or .mp4.", metavar="X")] = 10,
 ) -> None:
     """Recover frames from buckets.

@@ -14,7 +14,8 @@ from dynghost.cli.options import option
 def train(
     output: Annotated[Path, option("The model, .safetensors.", "--output", "-o", metavar="FILE")],
     method: Annotated[
-        str | None, option("dynghost (the default) or unrolled.", metavar="NAME")
+        str | None,
+        option("dynghost (the default), ghost-gpt, cnn, unet or unrolled.", metavar="NAME"),
     ] = None,
     from_: Annotated[
         str | None,

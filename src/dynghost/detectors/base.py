@@ -21,7 +21,7 @@ class Readings(NamedTuple):
     values: Tensor
     variance: Tensor | None = None
 
-    def select(self, frames: slice) -> "Readings":
+    def select(self, frames: slice | Tensor) -> "Readings":
         return Readings(
             self.values[frames], None if self.variance is None else self.variance[frames]
         )

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from dynghost.detectors import Readings
 from dynghost.methods.framewise import Framewise
 
 
@@ -12,9 +13,9 @@ class Differential(Framewise):
     That has no units, so each frame gets the gain and offset that best fit its buckets.
     """
 
-    def solve(self, which: int, buckets: Tensor) -> Tensor:
-        operator, seen = self.schedule.parts[which], ~buckets.isnan()
-        buckets = buckets.nan_to_num()
+    def solve(self, which: int, readings: Readings) -> Tensor:
+        operator, seen = self.schedule.parts[which], ~readings.values.isnan()
+        buckets = readings.values.nan_to_num()
         totals = operator.matrix.sum(1).double()
         # Patterns of mean zero can't see an offset; their totals are rounding error.
         blind = totals.abs().max() < 1e-5 * operator.rms * operator.matrix.shape[1] ** 0.5

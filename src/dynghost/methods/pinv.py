@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from dynghost.detectors import Readings
 from dynghost.methods.framewise import Framewise
 from dynghost.methods.linear_algebra import conjugate_gradients
 from dynghost.patterns import Schedule
@@ -19,11 +20,11 @@ class PseudoInverse(Framewise):
         super().__init__(schedule)
         direct = schedule.count <= _MAX_DIRECT
         self.grams = [part.gram() for part in schedule.parts] if direct else []
-        self.inverses = [_invert(gram) for gram in self.grams]
+        self.inverses = [inverse_root(gram) for gram in self.grams]
 
-    def solve(self, which: int, buckets: Tensor) -> Tensor:
-        operator, seen = self.schedule.parts[which], ~buckets.isnan()
-        buckets = buckets.nan_to_num()
+    def solve(self, which: int, readings: Readings) -> Tensor:
+        operator, seen = self.schedule.parts[which], ~readings.values.isnan()
+        buckets = readings.values.nan_to_num()
         if not self.grams:
             return conjugate_gradients(
                 lambda x: operator.adjoint(
@@ -36,12 +37,12 @@ class PseudoInverse(Framewise):
         masks, groups = seen.unique(dim=0, return_inverse=True)
         for group, mask in enumerate(masks):
             gram = self.grams[which] * mask * mask[:, None]
-            inverse = self.inverses[which] if mask.all() else _invert(gram)
+            inverse = self.inverses[which] if mask.all() else inverse_root(gram)
             weights[groups == group] = buckets[groups == group] @ inverse @ inverse.T
         return operator.adjoint(weights)
 
 
-def _invert(gram: Tensor) -> Tensor:
+def inverse_root(gram: Tensor) -> Tensor:
     """R with R Rᵀ = gram⁺. Applied in two steps, it loses fewer digits than their product."""
     values, vectors = torch.linalg.eigh(gram)
     kept = values > _CUTOFF * values[-1]

@@ -67,6 +67,12 @@ class Operator:
             self._coarse[grid] = Operator(down @ (self.patterns @ across.T))
         return self._coarse[grid]
 
+    def lit(self) -> Tensor:
+        """(H, W): 1 where the patterns shed at least a third of their most light, falling to 0."""
+        light = self.patterns.square().mean(0)[None]
+        light = torch.nn.functional.avg_pool2d(light, 5, 1, 2, count_include_pad=False)[0].sqrt()
+        return (3 * light / (light.max() + 1e-30)).clamp(1e-6, 1)
+
     def scaled(self, factor: float) -> "Operator":
         return self if factor == 1 else Operator(self.patterns * factor)
 

@@ -17,8 +17,9 @@ from dynghost.errors import InputError, check_size, choose, dimensions
 from dynghost.files.access import PathLike
 from dynghost.files.arrays import Array, as_array, is_path, read_array
 from dynghost.methods.base import Estimate, Method
-from dynghost.methods.catalogue import NETWORKS, UNTRAINED
+from dynghost.methods.catalogue import NETWORKS, SOLVERS, UNTRAINED
 from dynghost.methods.models import Model
+from dynghost.methods.solvers.base import Options
 from dynghost.patterns import Schedule, load_patterns
 from dynghost.patterns.schedule import TIMINGS
 from dynghost.recordings import Reconstruction, Recording
@@ -29,7 +30,8 @@ class Reconstructor:
     """A method prepared once for a set of patterns. Call it on each recording's buckets.
 
     `method` is that of `model`, by default `general`. `noise_std` and `full_scale` describe an
-    analog detector, in bucket units; the noise is found from the buckets unless given.
+    analog detector, in bucket units; the noise is found from the buckets unless given. The options
+    from `basis` on are for `fista`, `iht` and `admm`.
     """
 
     def __init__(
@@ -43,7 +45,13 @@ class Reconstructor:
         full_scale: float | None = None,
         timing: str = "auto",
         stills: bool = False,
+        basis: str | None = None,
+        penalty: str | None = None,
+        nonnegative: bool | None = None,
+        weight: float | None = None,
+        iterations: int | None = None,
     ) -> None:
+        solving = {name: value for name, value in locals().items() if name in vars(Options())}
         self.detector = _detector(detector, noise_std, full_scale)
         self.timing = choose("timing", timing, {name: name for name in ("auto", *TIMINGS)})
         self.stills = stills
@@ -52,7 +60,8 @@ class Reconstructor:
         # Float32 can't hold the squares of extreme units.
         rms = self.schedule.operator.rms
         self._lamp = 1.0 if 1e-6 < rms < 1e6 else 1 / max(rms, 1e-37)
-        self.settings, self.method = _prepare(self.schedule.scaled(self._lamp), method, model)
+        schedule = self.schedule.scaled(self._lamp)
+        self.settings, self.method = _prepare(schedule, method, model, solving)
         if self.timing not in ("auto", *self.method.timings):
             raise InputError(
                 f"{self.settings['method']} takes each frame as frozen; "
@@ -97,6 +106,7 @@ def reconstruct(
     full_scale: float | None = None,
     timing: str = "auto",
     stills: bool = False,
+    **solving: Any,
 ) -> Reconstruction:
     """Recover frames from buckets: an array, a tensor, a `Recording`, or a file of either.
 
@@ -121,7 +131,7 @@ def reconstruct(
     buckets, schedule = as_array(buckets, name), load_patterns(patterns)
     found = _detector(detector or "analog", noise_std, full_scale)
     _check(buckets, name, schedule, found)  # Bad buckets are refused before the preparation.
-    camera = Reconstructor(schedule, method, model=model, detector=found, timing=timing)
+    camera = Reconstructor(schedule, method, model=model, detector=found, timing=timing, **solving)
     return camera(buckets, stills=stills)
 
 
@@ -142,10 +152,17 @@ def _detector(
 
 
 def _prepare(
-    schedule: Schedule, method: str | None, model: PathLike | Model | None
+    schedule: Schedule, method: str | None, model: PathLike | Model | None, solving: dict[str, Any]
 ) -> tuple[dict[str, Any], Method]:
     if method is not None:
         method = choose("method", method, {name: name for name in (*UNTRAINED, *NETWORKS)})
+    if solving := {name: value for name, value in solving.items() if value is not None}:
+        if method is None or method not in SOLVERS or model is not None:
+            raise InputError(
+                f"{next(iter(solving))} is for the solvers; "
+                f"leave it out, or use --method {', '.join(SOLVERS)} and no --model"
+            )
+        return {"method": method, **solving}, SOLVERS[method](schedule, Options(**solving))
     if model is None:
         if method is not None and method in UNTRAINED:
             return {"method": method}, UNTRAINED[method](schedule)

@@ -35,6 +35,8 @@ class Clock:
         path = make_path(max(self.frames, 2))
         if self.times is None:
             return path[: self.frames]
+        if self.times.dtype.kind == "i":
+            return path[self.times]
         from scipy.interpolate import PchipInterpolator
 
         return np.asarray(PchipInterpolator(np.arange(len(path)), path)(self.times))
@@ -97,6 +99,10 @@ class Scenes(ABC):
                 times = np.arange(start, min(start + _CHUNK, frames)) if frames > _CHUNK else None
                 scene[start : start + _CHUNK] = self.at(index, Clock(frames, times), grid)
         return scenes
+
+    def excerpts(self, indices: Iterable[int], frames: int, part: range, grid: Shape) -> Tensor:
+        """Only `part` of the frames of each sequence."""
+        return torch.stack([self.at(i, Clock(frames, np.array(part)), grid) for i in indices])
 
     def at(self, index: int, clock: Clock, grid: Shape | None = None) -> Tensor:
         """One sequence at a clock's times."""

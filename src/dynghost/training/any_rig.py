@@ -124,7 +124,9 @@ class AnyRig(Course[Unrolled]):
             speed = 50 ** rng.random() * scenes.staging.scale
             scenes = scenes.restaged(motion="any", speed=speed)
         start = int(rng.integers(self.recipe.frames - length + 1))
-        truth = scenes.draw(indices, self.recipe.frames, schedule.shape)[:, start : start + length]
+        truth = scenes.excerpts(
+            indices, self.recipe.frames, range(start, start + length), schedule.shape
+        )
         # Lost buckets make gp slow, and teach little that fewer patterns don't.
         lost = rng.uniform(0, 0.6) * (rng.random() < 0.03)
         problems, scales = [], []
@@ -147,6 +149,8 @@ class AnyRig(Course[Unrolled]):
             # Against the buckets' spread, which holds the picture, and not against their mean.
             spread = float((light - light.median(1, keepdim=True).values).abs().mean()) * 1.25
             snr = 200 if rng.random() < 0.25 else -14 + 54 * rng.random() ** 1.2
+            if rng.random() < self.recipe.noisy_share:
+                snr = rng.uniform(-9, 7)
             acquisition = Acquisition(Analog(spread * 10 ** (-snr / 20)), lost=lost)
         else:
             lamp, acquisition = acquisition.settle(light)

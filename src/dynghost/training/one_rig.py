@@ -80,7 +80,9 @@ class OneRig(Course[TiedNetwork]):
             places = (divmod(index, recipe.sequences) for index in indices)
             indices = [_order(self.seed, epoch, recipe.sequences)[i] for epoch, i in places]
         start = number // 4 % (recipe.frames - length + 1)
-        return self.training.draw(indices, recipe.frames, self.grid)[:, start : start + length]
+        return self.training.excerpts(
+            indices, recipe.frames, range(start, start + length), self.grid
+        )
 
     def trials(self, count: int, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
         operator, generator = self._operator_on(device), self.generator(device, _VALIDATION)

@@ -34,12 +34,14 @@ class Recipe:
     mse_floor: float = 0.0
     fibre_share: float = 0.0
     fast_share: float = 0.0
+    noisy_share: float = 0.0
 
     def __post_init__(self) -> None:
         values = vars(self)
         check_number("learning_rate", self.learning_rate, 0, 1, above=True)
         check_number("beta2", self.beta2, 0, 0.99999)
-        for name in ("warm_up", "decay", "ssim_from", "mse_floor", "fibre_share", "fast_share"):
+        shares = ("fibre_share", "fast_share", "noisy_share")
+        for name in ("warm_up", "decay", "ssim_from", "mse_floor", *shares):
             check_number(name, values[name], 0, 1)
         for name in ("weight_decay", "clip_norm", "ssim_weight", "temporal_weight"):
             check_number(name, values[name], 0)

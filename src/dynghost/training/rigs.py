@@ -20,9 +20,12 @@ def random_rig(rng: Generator, fibre_share: float) -> Array:
     seed = int(rng.integers(2**16, 2**32))  # Small seeds are left to users and tests.
     if rng.random() < fibre_share:
         return fibre((SIDE, SIDE), 188 if rng.random() < 0.85 else 100, seed)[None]
-    if rng.random() < 0.35:
+    if rng.random() < 0.4:
         return speckle((SIDE, SIDE), 188, seed)[None]
-    sets = int(rng.integers(3, 9)) if rng.random() < 0.17 else 1
+    if rng.random() < 0.17:
+        # 8 sets of 188 are slow to fit. These are as dense, against the grid and the grain.
+        return speckle((SIDE, SIDE), 8 * 80, seed, 7.7).reshape(8, 80, SIDE, SIDE)
+    sets = int(rng.integers(3, 9)) if rng.random() < 0.14 else 1
     small = rng.random() < 0.5
     side = _between(rng, 32 if sets > 1 else 16, 72) if small else SIDE
     stretch = 1 if rng.random() < 0.6 else _between(rng, 0.7, 1.4)

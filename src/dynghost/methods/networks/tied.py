@@ -1,26 +1,42 @@
 """Networks that learn one set of patterns by heart, and how a recording goes through them."""
 
 from abc import abstractmethod
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from dynghost.detectors import Readings
-from dynghost.errors import InputError, dimensions
+from dynghost.errors import InputError, choose, dimensions
 from dynghost.methods.base import Estimate, Method, blacken, windows
 from dynghost.methods.networks.base import Network
-from dynghost.methods.networks.normalisations import Intake
+from dynghost.methods.networks.normalisations import NORMALISATIONS, Intake
 from dynghost.patterns import Operator, Schedule
 from dynghost.patterns.grids import Shape
 
 
+@dataclass(frozen=True, kw_only=True)
+class Intaking:
+    """The base of every tied network's sizes."""
+
+    normalisation: str = "none"
+    whiten: bool = True
+
+    def __post_init__(self) -> None:
+        spellings = {name.replace("-", ""): name for name in NORMALISATIONS}
+        given = self.normalisation.lower().replace("-", "").replace("_", "")
+        name = spellings.get(given, self.normalisation)
+        choose("normalisation", name, NORMALISATIONS)
+        object.__setattr__(self, "normalisation", name.strip().lower())
+
+
 class TiedNetwork(Network):
-    """For `count` patterns of `shape`, up to `frames` frames at once, and scenes in [0, 1].
+    """For `count` patterns of `shape`, up to `frames` frames at once, and scenes in [0, 1]."""
 
-    Its sizes must include `normalisation` and `whiten`.
-    """
-
+    frame_by_frame: ClassVar[bool] = False
     fingerprint: Tensor
     pattern_rms: Tensor
     levels: Tensor
@@ -40,6 +56,16 @@ class TiedNetwork(Network):
         self.fingerprint.copy_(operator.fingerprint)
         self.pattern_rms.fill_(operator.rms)
         self.levels.copy_(_levels(buckets).nanquantile(buckets.new_tensor([0.05, 0.5, 1])))
+        with torch.no_grad():
+            self.start_from(mean_image)
+
+    @abstractmethod
+    def start_from(self, mean_image: Tensor) -> None:
+        """Set the weights so that the untrained network draws about this."""
+
+    @staticmethod
+    def mean_logits(mean_image: Tensor, grid: Sequence[int]) -> Tensor:
+        return functional.adaptive_avg_pool2d(mean_image[None], (grid[0], grid[1]))[0].logit(0.005)
 
     @abstractmethod
     def forward(self, readings: Readings, operator: Operator, grid: Shape) -> Tensor:
@@ -73,7 +99,8 @@ class _Tied(Method):
         gain = level / median if level and not dim / 1.5 <= level <= 1.5 * brightest else 1.0
         values = values / gain
         frames = torch.zeros(len(values), *network.shape)
-        for window, fade in windows(len(values), network.frames):
+        overlap = 0 if network.frame_by_frame else None
+        for window, fade in windows(len(values), network.frames, overlap):
             part = network(Readings(values[None, window]), self.operator, network.shape)[0]
             frames[window].addcmul_(part, (gain * fade).float()[:, None, None])
         return Estimate(

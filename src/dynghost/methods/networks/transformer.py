@@ -10,15 +10,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dynghost.detectors import Readings
-from dynghost.errors import check_number, choose
-from dynghost.methods.networks.normalisations import NORMALISATIONS
-from dynghost.methods.networks.tied import TiedNetwork
+from dynghost.errors import check_number
+from dynghost.methods.networks.tied import Intaking, TiedNetwork
 from dynghost.patterns import Operator
 from dynghost.patterns.grids import Shape, coarse_grid, enlarge
 
 
 @dataclass(frozen=True)
-class Sizes:
+class Sizes(Intaking):
     """The defaults are the paper's. A side of 0 means full resolution; `hidden` 0, no layer."""
 
     spatial_blocks: int = 4
@@ -33,10 +32,9 @@ class Sizes:
     logit_side: int = 0
     temporal_embedding: bool = True
     causal: bool = False
-    normalisation: str = "none"
-    whiten: bool = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name in ("spatial_blocks", "temporal_blocks"):
             check_number(name, vars(self)[name], 0, 256, whole=True)
         for name in ("hidden", "pattern_side", "logit_side"):
@@ -44,11 +42,6 @@ class Sizes:
         for name in ("heads", "head_width", "feed_forward", "token_values"):
             check_number(name, vars(self)[name], 1, 2**16, whole=True)
         check_number("width", self.width, 2, 2**16, whole=True)
-        spellings = {name.replace("-", ""): name for name in NORMALISATIONS}
-        given = self.normalisation.lower().replace("-", "").replace("_", "")
-        name = spellings.get(given, self.normalisation)
-        choose("normalisation", name, NORMALISATIONS)
-        object.__setattr__(self, "normalisation", name.strip().lower())
 
 
 class Block(nn.Module):
@@ -125,11 +118,8 @@ class DynGhost(TiedNetwork):
         )
         self.logits = nn.Linear(sizes.hidden or flat, self.logit_grid[0] * self.logit_grid[1])
 
-    @torch.no_grad()
-    def start(self, operator: Operator, buckets: Tensor, mean_image: Tensor) -> None:
-        super().start(operator, buckets, mean_image)
-        mean = functional.adaptive_avg_pool2d(mean_image[None], self.logit_grid)
-        self.logits.bias.copy_(mean.logit(0.005).flatten())
+    def start_from(self, mean_image: Tensor) -> None:
+        self.logits.bias.copy_(self.mean_logits(mean_image, self.logit_grid).flatten())
         self.squeeze.weight[0, -1] = 1  # The head sees the buckets from the first step.
 
     def forward(self, readings: Readings, operator: Operator, grid: Shape) -> Tensor:

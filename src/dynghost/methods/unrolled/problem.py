@@ -81,7 +81,7 @@ class Bench:
 
     def __init__(self, space: Space, side: int) -> None:
         self.space, count = space, space.count
-        wanted = side * max(1, math.sqrt(count * min(space.schedule.sets, 4) ** 0.5 / 400))
+        wanted = side * max(1, math.sqrt(count * min(space.schedule.sets, 8) ** 0.75 / 400))
         self.grid = coarse_grid(space.shape, round(wanted / 8) * 8)
         self.kept = min(self.grid[0], space.modes[0]), min(self.grid[1], space.modes[1])
         self._bases = [cosines(n, k).float() for n, k in zip(self.grid, self.kept, strict=True)]
@@ -92,9 +92,7 @@ class Bench:
             space.schedule.operator.rms * math.sqrt(math.prod(space.modes)) * self._zoom
         )
         self.schedule = Schedule(Operator(coarse / self.pattern_norm), space.schedule.sets)
-        light = self.schedule.operator.patterns.square().mean(0)[None]
-        light = torch.nn.functional.avg_pool2d(light, 5, 1, 2, count_include_pad=False)[0].sqrt()
-        self.lit = (3 * light / (light.max() + 1e-30)).clamp(1e-6, 1)
+        self.lit = self.schedule.operator.lit()
 
     @cached_property
     def total_light(self) -> tuple[Tensor, Tensor]:

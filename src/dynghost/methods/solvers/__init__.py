@@ -1,0 +1,1 @@
+"""Compressed sensing: `fista`, `admm` and `iht`, which ask for sparse frames."""

@@ -1,0 +1,158 @@
+"""What the solvers share: their options, their grid, and a weight that follows the data."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dynghost.detectors import Readings
+from dynghost.errors import check_number, choose
+from dynghost.methods.framewise import Framewise
+from dynghost.methods.gp.fitting import fit_space
+from dynghost.methods.gp.prior import Space
+from dynghost.methods.gp.systems import Window
+from dynghost.methods.solvers.bases import BASES
+from dynghost.methods.solvers.fidelity import MAX_EXACT, Fidelity
+from dynghost.patterns import Schedule
+from dynghost.patterns.grids import enlarge
+
+_BATCH = 2**17
+"""Pixels solved for together: enough to share the patterns' traffic, few enough for the cache."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """`weight` is a factor on the weight that the solver finds for itself.
+
+    `nonnegative` None holds frames to one sign unless their buckets rule that out.
+    """
+
+    basis: str | None = None
+    penalty: str = "l1"
+    nonnegative: bool | None = None
+    weight: float = 1.0
+    iterations: int = 200
+
+    def __post_init__(self) -> None:
+        penalty = choose("penalty", self.penalty, {name: name for name in ("l1", "l2")})
+        object.__setattr__(self, "penalty", penalty)
+        check_number("weight", self.weight, 1e-6, 1e6)
+        check_number("iterations", self.iterations, 1, 10**6, whole=True)
+
+
+class Task(NamedTuple):
+    """T frames, each scaled so that its whitened buckets `target` (T, M) have an RMS of 1."""
+
+    fidelity: Fidelity
+    target: Tensor
+    noise: Tensor
+    """The deviation of a whitened bucket, (T, 1, 1, 1)."""
+    nonnegative: bool
+
+    def misfit(self, frames: Tensor) -> Tensor:
+        """The RMS residual, (T, 1, 1, 1)."""
+        return self.rms(self.fidelity.forward(frames) - self.target)
+
+    def rms(self, residual: Tensor) -> Tensor:
+        seen = self.fidelity.seen.sum(1).clamp(min=1)
+        return (residual.square().sum(1) / seen).sqrt().reshape(-1, 1, 1, 1)
+
+
+class Solver(Framewise):
+    """Works on a grid just fine enough for the patterns, which for speckle is far coarser."""
+
+    bases: ClassVar[tuple[str, ...]]
+    """Those that it can work with, the default first."""
+
+    def __init__(self, schedule: Schedule, options: Options | None = None) -> None:
+        super().__init__(schedule)
+        self.options = options or Options()
+        self.basis_name = choose(
+            "basis", self.options.basis or self.bases[0], {b: b for b in BASES}
+        )
+        self.check()
+        self.space = Space.of(schedule)
+        self.grid = self.space.modes
+        self.basis = BASES[self.basis_name](self.grid)
+        self.operators = [part.coarse(self.grid) for part in schedule.parts]
+        self.lit = schedule.operator.coarse(self.grid).lit()
+        exact = schedule.count <= MAX_EXACT
+        self.grams = [operator.gram() if exact else None for operator in self.operators]
+        everything = torch.ones(1, schedule.count, dtype=torch.bool)
+        self.whole = [
+            Fidelity(*pair, everything) for pair in zip(self.operators, self.grams, strict=True)
+        ]
+
+    def check(self) -> None:
+        """Refuse options that this solver can't follow."""
+
+    @abstractmethod
+    def minimise(self, task: Task) -> Tensor:
+        """The frames (T, *grid)."""
+
+    def solve(self, which: int, readings: Readings) -> Tensor:
+        step = max(4, _BATCH // math.prod(self.grid))
+        starts = range(0, len(readings.values), step)
+        parts = [self._batch(which, readings.select(slice(t, t + step))) for t in starts]
+        return torch.cat(parts)
+
+    def chance(self, task: Task) -> Tensor:
+        """The largest coefficient that unit noise in the buckets gives the gradient."""
+        fidelity, generator = task.fidelity, torch.Generator().manual_seed(0)
+        noises = torch.randn(4, 1, self.schedule.count, generator=generator)
+        gradients = (fidelity.adjoint(fidelity.whiten(noise) / fidelity.gain) for noise in noises)
+        return torch.stack([self.largest(gradient) for gradient in gradients]).mean(0)
+
+    def largest(self, frames: Tensor) -> Tensor:
+        """Of each frame's penalised coefficients, (T, 1, 1, 1)."""
+        sizes = self.basis.sizes(self.basis.analyse(frames)) * self.basis.penalised
+        return sizes.amax((1, 2, 3), keepdim=True)
+
+    def flat(self, task: Task) -> Tensor:
+        """The even frames that fit best, where there is light."""
+        buckets = task.fidelity.forward(self.lit.expand(len(task.target), -1, -1))
+        level = (buckets * task.target).sum(1) / (buckets.square().sum(1) + 1e-6)
+        return level[:, None, None] * self.lit
+
+    def _batch(self, which: int, readings: Readings) -> Tensor:
+        seen, values = ~readings.values.isnan(), readings.values.nan_to_num()
+        fidelity = self.whole[which]
+        if not seen.all():
+            fidelity = Fidelity(self.operators[which], self.grams[which], seen)
+        unit = values.abs().amax(1, keepdim=True).clamp(min=1e-300)
+        target = fidelity.whiten((values / unit).float())
+        # A scene behind an inverting amplifier is negative throughout.
+        flat = fidelity.forward(torch.ones(len(values), *self.grid))
+        telling = flat.norm(dim=1, keepdim=True) > 1e-3 * math.sqrt(math.prod(self.grid))
+        sign = 1 - 2 * (telling & ((flat * target).sum(1, keepdim=True) < 0))
+        size = (
+            target.square().sum(1, keepdim=True) / seen.sum(1, keepdim=True).clamp(min=1)
+        ).sqrt()
+        scale = size.clamp(min=1e-30) * sign
+        noise = self._noise(which, readings, unit).float() * fidelity.gain / scale.abs()
+        wanted = self.options.nonnegative
+        task = Task(fidelity, target / scale, noise.reshape(-1, 1, 1, 1), wanted is not False)
+        frames = self.minimise(task)
+        floor = torch.full((len(frames), 1, 1), 0.0 if task.nonnegative else -math.inf)
+        if wanted is None and (poor := task.misfit(frames) > 0.2 + 2 * task.noise).any():
+            free = self.minimise(task._replace(nonnegative=False))
+            signed = (poor & (task.misfit(free) < 0.5 * task.misfit(frames)))[:, 0]
+            frames, floor = free.where(signed, frames), floor.masked_fill(signed, -math.inf)
+        frames = enlarge(frames, self.schedule.shape).maximum(floor)
+        return frames * (size * sign * unit).float()[..., None]
+
+    def _noise(self, which: int, readings: Readings, unit: Tensor) -> Tensor:
+        """Each frame's, (T, 1) in units of `unit`: as told, or as gp's likelihood finds it."""
+        values, variance = readings
+        if variance is not None:
+            told = variance.masked_fill(values.isnan(), torch.nan).nanmean(1, keepdim=True)
+            return told.nan_to_num().sqrt() / unit
+        found = torch.zeros_like(unit)
+        for t, frame in enumerate(values / unit):
+            if frame.nan_to_num().any():
+                fit = fit_space(self.space, Window(frame[None], None, which), None)
+                found[t] = math.sqrt(fit.amplitude * self.space.ratio(fit.hyper))
+        return found
