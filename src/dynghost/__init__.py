@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dynghost.pipeline.simulation import simulate as simulate
     from dynghost.recordings import Reconstruction as Reconstruction
     from dynghost.recordings import Recording as Recording
+    from dynghost.studies.run import bench as bench
     from dynghost.training.run import train as train
 
 __version__ = "0.1.0"
@@ -26,6 +27,7 @@ _HOMES = {
     "Reconstruction": "recordings",
     "Reconstructor": "pipeline.reconstruction",
     "Recording": "recordings",
+    "bench": "studies.run",
     "calibrate": "detectors.calibration",
     "detector": "detectors",
     "evaluate": "pipeline.evaluation",

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import dynghost
-from dynghost.cli import calibrate, demo, evaluate, reconstruct, simulate, train
+from dynghost.cli import bench, calibrate, demo, evaluate, reconstruct, simulate, train
 from dynghost.errors import InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -18,6 +18,7 @@ for command in (
     evaluate.evaluate,
     train.train,
     calibrate.calibrate,
+    bench.bench,
 ):
     app.command()(command)
 

@@ -7,7 +7,7 @@ import typer
 
 import dynghost
 from dynghost.cli.options import option
-from dynghost.errors import InputError
+from dynghost.files.access import make_folder
 
 
 def demo(
@@ -19,12 +19,7 @@ def demo(
 
     Example: dynghost demo -o my-demo
     """
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"{output}: can't be made a folder ({error.strerror}); choose another with -o"
-        ) from error
+    make_folder(output)
     from dynghost.views.panels import write_panels
 
     typer.echo("Measuring moving shapes: 48 frames of 256x256, 188 buckets each, at 50 dB")

@@ -66,6 +66,20 @@ def writing(path: Path) -> Iterator[Path]:
         draft.replace(path)
 
 
+def write_text(path: Path, text: str) -> None:
+    with writing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{path}: can't be made a folder ({error.strerror}); choose another with -o"
+        ) from error
+
+
 @contextmanager
 def _draft(path: Path) -> Iterator[Path]:
     # No format's suffix, so that what a killed process leaves can't pass for a result.

@@ -80,7 +80,7 @@ def simulate(
         check_size("the simulation", (*leading, *size), "lower --frames or --sequences")
 
     truth = scenes.draw(range(count), length)
-    light = torch.stack([_light(schedule, scenes, i, truth[i], timing) for i in range(count)])
+    light = torch.stack([light_of(schedule, scenes, i, truth[i], timing) for i in range(count)])
     lamp, acquisition = acquisition.settle(light)
     acquisition.detector.check_light(light * lamp)
     buckets = acquisition.measure(light * lamp, torch.Generator().manual_seed(int(seed)))
@@ -100,7 +100,8 @@ def simulate(
     )
 
 
-def _light(schedule: Schedule, scenes: Scenes, index: int, truth: Tensor, timing: str) -> Tensor:
+def light_of(schedule: Schedule, scenes: Scenes, index: int, truth: Tensor, timing: str) -> Tensor:
+    """The buckets (T, M) of sequence `index`, whose whole frames are `truth`, without noise."""
     if timing == "frozen":
         step = schedule.sets * (2**22 // truth[0].numel() + 1)
         return torch.cat([schedule.forward(part.double()) for part in truth.split(step)])

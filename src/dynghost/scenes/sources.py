@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dynghost.errors import InputError
 from dynghost.files.access import PathLike
+from dynghost.files.pictures import PICTURE_SUFFIXES
 from dynghost.scenes.base import Scenes, Staging
 from dynghost.scenes.clips import list_pictures
 from dynghost.scenes.footage import Excerpts, Footage
@@ -43,13 +44,15 @@ def open_scenes(
 
 
 def _kvasir(staging: Staging, data: Path | None) -> Path:
-    if data is None or not data.is_dir():
-        raise InputError(
-            f"{data or 'kvasir'}: Kvasir-SEG is not here; get it from "
-            "https://datasets.simula.no/kvasir-seg/ and pass its folder as --data"
-        )
-    places = (data / "kvasir", data / "Kvasir-SEG" / "images", data / "images", data)
-    return next(place for place in places if place.is_dir())
+    for name in ("kvasir", "Kvasir-SEG/images", "images", ".") if data else ():
+        place = Path(data or "", name)
+        files = [*place.glob("*.*"), *place.glob("train/*.*")]
+        if any(file.suffix.lower() in PICTURE_SUFFIXES for file in files):
+            return place
+    raise InputError(
+        f"{data or 'kvasir'}: Kvasir-SEG is not here; get it from "
+        "https://datasets.simula.no/kvasir-seg/, and pass the folder that holds it as --data"
+    )
 
 
 SOURCES: Mapping[str, Callable[[Staging, Path | None], Scenes | Path]] = {

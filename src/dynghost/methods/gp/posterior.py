@@ -17,6 +17,8 @@ from dynghost.methods.gp.systems import System, Window, exact_system, is_separab
 
 _NODES = 64
 """The error map is smooth: it is worked out at this many points a side, and interpolated."""
+_EVEN = 0.15
+"""Variances that differ by less are taken as equal: far quicker, and all but as good."""
 
 
 class Posterior:
@@ -30,7 +32,8 @@ class Posterior:
         if variance is not None:
             seen = variance[~values.isnan()]
             level = float(seen.mean()) if len(seen) else 0.0
-            weights = variance / level if level > 0 and seen.min() < seen.max() else None
+            uneven = level > 0 and float(seen.std(False)) > _EVEN * level
+            weights = variance / level if uneven else None
         self.whole = Window(values, weights, first)
         self.iterative = space.count > MAX_DENSE
         if self.iterative and timing == "sequential":

@@ -1,0 +1,154 @@
+"""The studies: who meets which setting."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from dynghost.methods.catalogue import SOLVERS
+from dynghost.methods.networks.normalisations import NORMALISATIONS
+from dynghost.scenes.motions import MOTIONS
+from dynghost.studies import paper
+from dynghost.studies.entrants import Constant, Entrant, Shipped, Trained, Tuned, Untrained
+from dynghost.studies.protocol import Setting
+from dynghost.training.recipes import ABLATIONS
+
+
+class Point(NamedTuple):
+    """A setting, and its place in a table: the panel, and `x` along the study's axis."""
+
+    panel: str
+    setting: Setting
+    entrants: Sequence[Entrant]
+    x: float | None = None
+
+
+class Study(NamedTuple):
+    """`axis` names x. `BY_FRAME` takes it from the position in the sequence."""
+
+    caption: str
+    points: Sequence[Point]
+    axis: str | None = None
+    timed: bool = False
+    samples: bool = False
+
+
+def _trained(name: str, **options: Any) -> Trained:
+    return Trained(name, options=options)
+
+
+def _twice(name: str, **options: Any) -> list[Trained]:
+    return [_trained(name, seed=seed, **options) for seed in (0, 1)]
+
+
+BY_FRAME = "Frame"
+REFERENCES = [Constant("black frame", black=True), Constant("mean image")]
+_MNIST = "Moving MNIST"
+_GP = Untrained("gp")
+_CLASSICAL = [Untrained("dgi"), Untrained("pinv"), *map(Tuned, SOLVERS), _GP]
+_NETWORKS = [_trained(name, method=name) for name in ("cnn", "unet", "ghost-gpt", "dynghost")]
+_GENERAL, _DIGITS = (Shipped(f"unrolled, {name}", name) for name in ("general", "digits"))
+_ON_KVASIR = _trained(
+    "unrolled, fine-tuned", method="unrolled", from_="general", snr=70, steps=1500
+)
+_COUNTING = {"detector": "snspd", "photons": 100}
+_BASE = _trained("base model", relative_noise=0.05)
+_QUANTUM = _trained("quantum model", normalisation="anscombe", **_COUNTING)
+_ALL = [*_CLASSICAL, *_NETWORKS, _GENERAL]
+_IN_TIME = [_GP, *_NETWORKS[2:], _DIGITS]
+
+STUDIES: Mapping[str, Study] = {
+    "methods": Study(
+        "Every method without noise. The networks learn each data set's own training scenes, "
+        "and `mixed` for video.",
+        [
+            Point(_MNIST, Setting(), [*_ALL, _DIGITS]),
+            Point("Kvasir", Setting("Kvasir", 100), [*_ALL, _ON_KVASIR]),
+            Point("Real video", Setting("Real video", 36), _ALL),
+            Point("Infrared video", Setting("Infrared video", 12), _ALL),
+        ],
+        timed=True,
+    ),
+    "ablations": Study(
+        "DynGhost with one part taken away, each trained twice for as long as the whole; and "
+        "`unrolled` given one frame at a time.",
+        [
+            Point(
+                _MNIST,
+                Setting(),
+                [
+                    *_twice("dynghost"),
+                    *(model for name in ABLATIONS for model in _twice(name, ablation=name)),
+                    _DIGITS,
+                    Shipped("unrolled, digits, without time", "digits", stills=True),
+                ],
+            )
+        ],
+    ),
+    "length": Study(
+        "The same random walks of 32 frames (σ = 5 px), cut into shorter sequences. "
+        "The networks were trained on up to 8 frames.",
+        [
+            Point(_MNIST, Setting(_MNIST, 24, 32, "random-walk", 10, length=n), _IN_TIME, n)
+            for n in (2, 4, 8, 16, 32)
+        ],
+        "Frames a sequence",
+    ),
+    "motion": Study(
+        "Six motions at 5 px a frame, by position in the sequence.",
+        [Point(name, Setting(_MNIST, 64, 8, name, 5), _IN_TIME) for name in MOTIONS],
+        BY_FRAME,
+    ),
+    "speed": Study(
+        "The six motions mixed. No method is told the timing.",
+        [
+            Point(panel, Setting(_MNIST, count, 8, "any", speed, timing), _IN_TIME, speed)
+            for panel, timing, count in (
+                ("Frozen frames", "frozen", 64),
+                ("Motion during the frame", "sequential", 12),
+            )
+            for speed in paper.SPEED
+        ],
+        "Pixels a frame",
+    ),
+    "snr": Study(
+        "Gaussian noise, whose level no method is told. The base model is DynGhost trained with "
+        "the paper's classical detector; the other tied networks have met no noise.",
+        [Point(_MNIST, Setting(_MNIST, 48, snr=x), [*_ALL, _DIGITS, _BASE], x) for x in paper.SNR],
+        "SNR, dB",
+        samples=True,
+    ),
+    "loss": Study(
+        "Buckets lost at random. Every method knows which.",
+        [Point(_MNIST, Setting(_MNIST, 24, lost=x / 100), [*_ALL, _DIGITS], x) for x in paper.LOSS],
+        "Buckets lost, %",
+        samples=True,
+    ),
+    "detectors": Study(
+        "The base model is DynGhost trained with Gaussian noise, and the quantum model with "
+        "SNSPD counts at 100 photons and Anscombe's transform.",
+        [
+            Point(
+                name,
+                Setting(_MNIST, 64, detector=name.lower(), photons=photons),
+                [_BASE, _QUANTUM, _DIGITS],
+                photons,
+            )
+            for name in ("SNSPD", "SPAD", "SiPM")
+            for photons in (10, 100, 1000, 10000)
+        ],
+        "Photons a bucket",
+    ),
+    "normalisations": Study(
+        "One DynGhost for each normalisation, trained equally long on SNSPD counts; "
+        "Anscombe twice, for the spread between seeds.",
+        [
+            Point(
+                "SNSPD, 100 photons",
+                Setting(detector="snspd", photons=100),
+                [
+                    *(_trained(name, normalisation=name, **_COUNTING) for name in NORMALISATIONS),
+                    _trained("anscombe", normalisation="anscombe", seed=1, **_COUNTING),
+                ],
+            )
+        ],
+    ),
+}
