@@ -19,7 +19,7 @@ def test_from_scene_to_score(command):
     assert command("simulate", "shapes", "--patterns", spec, "--snr", 50, "-o", "r.h5")[0] == 0
     status, out, err = command("reconstruct", "r.h5", "-o", "frames.h5")
     assert (status, err) == (0, "")
-    assert "8 frames of 32x40, method unrolled, model general" in out
+    assert "8 frames of 32x40, 80 patterns, method unrolled, model general" in out
     scores = json.loads(command("evaluate", "frames.h5", "r.h5", "--json")[1])
     made = dynghost.simulate("shapes", spec, snr=50)
     assert scores == pytest.approx(dynghost.evaluate(dynghost.reconstruct(made), made))
@@ -50,9 +50,8 @@ def test_help_does_not_load_the_heavy_libraries():
     [
         (
             "reconstruct short.npy --patterns p.npy",
-            "short.npy: has 5 buckets a frame, but there are 6",
+            "short.npy: has shape 4x5, but there are 6",
         ),
-        ("reconstruct turned.npy --patterns p.npy", "transpose"),
         ("reconstruct empty.npy --patterns p.npy", "empty.npy: the file is empty"),
         ("reconstruct none.npy --patterns p.npy", "none.npy: the array is empty"),
         ("reconstruct missing.npy --patterns p.npy", "missing.npy: no such file"),
@@ -62,7 +61,7 @@ def test_help_does_not_load_the_heavy_libraries():
         ("reconstruct complex.npy --patterns p.npy", "complex.npy: holds complex"),
         ("reconstruct b.npy", "--patterns"),
         ("reconstruct b.npy --patterns zeros.npy", "zeros.npy: all patterns are zero"),
-        ("reconstruct b.npy --patterns b.npy", "reshape the patterns"),
+        ("reconstruct b.npy --patterns b.npy", "--shape HxW"),
         ("reconstruct b.npy --patterns p.npy --method magic", "unknown method 'magic'"),
         ("reconstruct b.npy --patterns p.npy --method dynghost", "needs --model"),
         ("reconstruct b.npy --patterns p.npy --model genral", "unknown model 'genral'"),
@@ -96,7 +95,7 @@ def test_help_does_not_load_the_heavy_libraries():
 )
 def test_bad_input_gets_one_line_and_harms_nothing(command, arguments, cause):
     buckets = np.ones((4, 6))
-    arrays = {"b": buckets, "short": buckets[:, :5], "turned": buckets.T, "none": buckets[:0]}
+    arrays = {"b": buckets, "short": buckets[:, :5], "none": buckets[:0]}
     arrays |= {"inf": buckets * np.inf, "nan": buckets * np.nan, "complex": buckets * 1j}
     arrays |= {"p": np.ones((6, 8, 8)), "zeros": np.zeros((6, 8, 8))}
     for name, array in arrays.items():

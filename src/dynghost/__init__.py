@@ -9,8 +9,10 @@ if TYPE_CHECKING:
     from dynghost.errors import InputError as InputError
     from dynghost.methods.models import Model as Model
     from dynghost.patterns import make_patterns as make_patterns
+    from dynghost.patterns.showing import export_patterns as export_patterns
+    from dynghost.pipeline.camera import Reconstructor as Reconstructor
+    from dynghost.pipeline.describing import info as info
     from dynghost.pipeline.evaluation import evaluate as evaluate
-    from dynghost.pipeline.reconstruction import Reconstructor as Reconstructor
     from dynghost.pipeline.reconstruction import reconstruct as reconstruct
     from dynghost.pipeline.simulation import simulate as simulate
     from dynghost.recordings import Reconstruction as Reconstruction
@@ -25,12 +27,14 @@ _HOMES = {
     "InputError": "errors",
     "Model": "methods.models",
     "Reconstruction": "recordings",
-    "Reconstructor": "pipeline.reconstruction",
+    "Reconstructor": "pipeline.camera",
     "Recording": "recordings",
     "bench": "studies.run",
     "calibrate": "detectors.calibration",
     "detector": "detectors",
     "evaluate": "pipeline.evaluation",
+    "export_patterns": "patterns.showing",
+    "info": "pipeline.describing",
     "make_patterns": "patterns",
     "reconstruct": "pipeline.reconstruction",
     "simulate": "pipeline.simulation",

@@ -15,6 +15,10 @@ class InputError(ValueError):
     """Input that can't be used. The message is one line: the cause and the way out."""
 
 
+class AmbiguousError(InputError):
+    """Input that fits, but in more than one way."""
+
+
 def choose(kind: str, name: str, table: Mapping[str, T]) -> T:
     """Look a name up, in any letter case.
 
@@ -56,6 +60,18 @@ def check_size(what: str, shape: Sequence[int], way_out: str) -> None:
     if math.prod(shape) > MAX_VALUES:
         raise InputError(
             f"{what}: {dimensions(shape)} values are past the limit of {MAX_VALUES:,}; {way_out}"
+        )
+
+
+def check_memory(what: str, shape: Sequence[int], each: float, way_out: str) -> None:
+    """Refuse a job that needs `each` bytes for every value, if the machine has fewer."""
+    import psutil
+
+    needed, total = math.prod(shape) * each / 1e9, psutil.virtual_memory().total / 1e9
+    if needed > total:
+        raise InputError(
+            f"{what}: {dimensions(shape)} values need about {needed:.3g} GB, past this machine's "
+            f"limit of {total:.3g} GB; {way_out}"
         )
 
 

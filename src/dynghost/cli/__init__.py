@@ -7,12 +7,25 @@ from typing import Annotated
 import typer
 
 import dynghost
-from dynghost.cli import bench, calibrate, demo, evaluate, reconstruct, simulate, train
+from dynghost.cli import (
+    bench,
+    calibrate,
+    demo,
+    evaluate,
+    info,
+    patterns,
+    reconstruct,
+    simulate,
+    train,
+)
+from dynghost.cli.options import say
 from dynghost.errors import InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     demo.demo,
+    patterns.patterns,
+    info.info,
     simulate.simulate,
     reconstruct.reconstruct,
     evaluate.evaluate,
@@ -54,7 +67,5 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _fail(message: str, status: int) -> int:
-    # A file's name may hold line breaks or terminal escapes.
-    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
-    typer.echo(f"dynghost: {text}", err=True)
+    say(f"dynghost: {message}", err=True)
     return status

@@ -1,12 +1,15 @@
 """Options that several commands share."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 PATTERNS_HELP = (
-    "An array file, or a spec: fibre, speckle, hadamard or random, with count, size, seed."
+    "An array file, a folder of pictures, or a spec: fibre, speckle, hadamard, fourier or "
+    "random, with count, size, seed, order, steps, pairs."
 )
 DETECTOR_HELP = "analog, snspd, spad, sipm, or a TOML file."
 SCENES_HELP = "mnist, kvasir, shapes, mixed, or the path of a video, TIFF stack, picture or folder."
@@ -14,6 +17,26 @@ SCENES_HELP = "mnist, kvasir, shapes, mixed, or the path of a video, TIFF stack,
 
 def option(help: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar)
+
+
+def say(*lines: str, err: bool = False) -> None:
+    for line in lines:
+        # A name from a user's file may hold line breaks or terminal escapes.
+        typer.echo("".join(c if c.isprintable() else repr(c)[1:-1] for c in line), err=err)
+
+
+@contextmanager
+def frames_bar(total: int) -> Iterator[Callable[[int], None]]:
+    """A progress bar on a terminal, and what advances it."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console, columns = Console(stderr=True), (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("Frames", total=total)
+        yield lambda done: bar.advance(task, done)
 
 
 Detector = Annotated[str, option(DETECTOR_HELP, metavar="NAME")]

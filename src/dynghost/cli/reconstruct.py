@@ -6,19 +6,23 @@ from typing import Annotated
 
 import typer
 
-import dynghost
-from dynghost.cli import options
-from dynghost.cli.options import option
-from dynghost.errors import check_number, dimensions
+from dynghost.cli import lab, options
+from dynghost.cli.options import frames_bar, option, say
+from dynghost.errors import check_number
 from dynghost.files.access import check_output
 
 
 def reconstruct(
     buckets: Annotated[
-        Path, typer.Argument(help="A recording, or an array file of buckets.", metavar="INPUT")
+        str,
+        typer.Argument(
+            help="A recording; or buckets in .npy, .npz, .mat, .h5, .tdms or text. "
+            "FILE:NAME picks a variable.",
+            metavar="INPUT",
+        ),
     ],
     output: Annotated[
-        Path, option(".npy, .h5, .mat, .tif, .gif or .mp4.", "--output", "-o", metavar="FILE")
+        Path, option(".npy, .npz, .h5, .mat, .tif, .gif or .mp4.", "--output", "-o", metavar="FILE")
     ],
     patterns: Annotated[str | None, option(options.PATTERNS_HELP)] = None,
     method: Annotated[
@@ -42,6 +46,25 @@ def reconstruct(
     timing: Annotated[
         str, option("frozen, sequential, or auto: whichever fits better.", metavar="NAME")
     ] = "auto",
+    column: lab.Column = None,
+    trigger: lab.Trigger = None,
+    edge: lab.Edge = None,
+    samples_per_pattern: lab.SamplesPerPattern = None,
+    skip: lab.Skip = None,
+    reference: lab.Reference = None,
+    decimal: lab.Decimal = None,
+    pattern_axis: lab.PatternAxis = None,
+    shape: lab.Shape = None,
+    pixel_order: lab.PixelOrder = None,
+    crop: lab.Crop = None,
+    bin: lab.Bin = None,
+    pairs: lab.Pairs = False,
+    gain: Annotated[
+        float, option("The reading for one unit of light; negative if inverted.", metavar="X")
+    ] = 1.0,
+    flat: Annotated[
+        str | None, option("Buckets of a blank scene: divide out uneven light.", metavar="FILE")
+    ] = None,
     basis: Annotated[
         str | None, option("For a solver: dct, wavelet or tv.", metavar="NAME")
     ] = None,
@@ -64,16 +87,12 @@ def reconstruct(
     arguments = {name: value for name, value in locals().items() if name not in ("output", "fps")}
     from dynghost.files.exports import WRITERS
 
-    check_output(output, WRITERS, [buckets, patterns])
+    check_output(output, WRITERS, [buckets, patterns, flat, trigger, reference])
     check_number("fps", fps, 0.01, 1000)
-    result = dynghost.reconstruct(**arguments)
-    result.save(output, fps)
-    *leading, height, width = result.frames.shape
-    facts = [
-        f"{dimensions(leading or [1])} frame{'s' * (math.prod(leading) > 1)} of {height}x{width}"
-    ]
-    facts += [f"{name} {value}" for name, value in result.settings.items()]
-    facts += [] if result.noise_std is None else [f"noise {result.noise_std:.3g}"]
-    typer.echo(f"Wrote {output}: {', '.join(facts)}")
-    for doubt in result.doubts:
-        typer.echo(f"Warning: {doubt}", err=True)
+    from dynghost.pipeline.reconstruction import read_inputs
+
+    job = read_inputs(**arguments).job()
+    with frames_bar(math.prod(job.shape[:-2])) as job.progress:
+        job.save(output, fps)
+    say(f"Wrote {output}: {job.summary()}")
+    say(*(f"Warning: {doubt}" for doubt in job.doubts()), err=True)

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from dynghost.errors import InputError, check_seed
 from dynghost.files.arrays import as_array
-from dynghost.patterns import Operator
+from dynghost.patterns import Factored, Operator
+from dynghost.patterns.steps import mix, mixing
 
 
 class Readings(NamedTuple):
@@ -29,6 +30,13 @@ class Readings(NamedTuple):
     def scaled(self, factor: float) -> "Readings":
         variance = None if self.variance is None else self.variance * factor**2
         return Readings(self.values * factor, variance)
+
+    def differences(self, steps: int) -> "Readings":
+        """The buckets of `Schedule.differences`."""
+        if steps == 1:
+            return self
+        variance = None if self.variance is None else mix(self.variance, mixing(steps) ** 2)
+        return Readings(mix(self.values, mixing(steps)), variance)
 
 
 class Detector(ABC):
@@ -65,8 +73,10 @@ class Detector(ABC):
 
     def check_patterns(self, operator: Operator) -> None:
         """Refuse signed patterns if it can't take negative light."""
-        # A camera's pictures of patterns dip below zero a little once its dark frame is taken off.
-        if operator.signed:
+        if isinstance(operator, Factored) and operator.signed:
+            self.check_light(torch.tensor(-1.0))
+        elif operator.signed:
+            # A camera's pictures of patterns dip below zero once its dark frame is taken off.
             negative = sum(part.clamp(max=0).sum() for part in operator.patterns.split(64))
             if -negative > 0.01 * operator.patterns.sum():
                 self.check_light(torch.as_tensor(negative))

@@ -164,7 +164,7 @@ class PhotonCounter(Detector):
         if light.min() < 0:
             raise InputError(
                 "a photon counter can't receive negative light, as signed patterns would give; "
-                "measure in pairs, each pattern's positive part and then its negative part"
+                "measure in pairs, each pattern and then its complement: pairs=true, or --pairs"
             )
         check_number("the photons of a bucket", float(light.max()), 0, MAX_PHOTONS)
 

@@ -1,6 +1,8 @@
 """Opening files: one-line errors on the way in, whole or nothing on the way out."""
 
+import logging
 import os
+import re
 import uuid
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,13 +13,22 @@ from dynghost.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
+def split_variable(source: PathLike) -> tuple[Path, str | None]:
+    """`file.mat:name` as the file and the name, unless a file is called just that."""
+    text = os.fspath(source)
+    match = re.fullmatch(r"(.+?\.\w{2,4}):(.+)", text)
+    if match and not os.path.exists(text):
+        return Path(match[1]), match[2]
+    return Path(text), None
+
+
 @contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
+def reading(path: Path, kind: str, check: bool = True) -> Iterator[None]:
     """Turn whatever a parser raises about `path`, a `kind` of file, into one line."""
-    if not os.path.isfile(path):
+    if check and not os.path.isfile(path):
         cause = "is a folder, not a file" if os.path.isdir(path) else "no such file"
         raise InputError(f"{path}: {cause}; check the path")
-    if path.stat().st_size == 0:
+    if check and path.stat().st_size == 0:
         raise InputError(f"{path}: the file is empty; save or copy it again")
     try:
         yield
@@ -30,6 +41,30 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise InputError(
             f"{path}: cut off, damaged or not {kind} ({detail}); save or copy it again"
         ) from error
+
+
+@contextmanager
+def complaints(library: str) -> Iterator[None]:
+    """Raise for a library that reads what it can of a cut-off file, and only logs that it did."""
+    damage = []
+
+    def listen(record: logging.LogRecord) -> bool:
+        text = record.getMessage()
+        if record.levelno >= logging.ERROR or re.search("corrupt|less data|not a multiple", text):
+            damage.append(text)
+        return False
+
+    names = [name for name in logging.root.manager.loggerDict if name.startswith(library)]
+    loggers = [logging.getLogger(name) for name in {library, *names}]
+    for logger in loggers:
+        logger.addFilter(listen)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(listen)
+    if damage:
+        raise ValueError("part of it is missing")
 
 
 def check_version(path: Path, version: object, newest: int) -> None:
@@ -49,8 +84,8 @@ def check_output(path: Path, suffixes: Collection[str], inputs: Iterable[object]
     if os.path.isdir(path):
         raise InputError(f"{path}: is a folder; give a file name")
     for source in inputs:
-        named = isinstance(source, str | os.PathLike) and os.path.exists(source)
-        if named and os.path.exists(path) and path.samefile(source):  # type: ignore[arg-type]
+        file = split_variable(source)[0] if isinstance(source, str | os.PathLike) else None
+        if file and os.path.exists(file) and os.path.exists(path) and path.samefile(file):
             raise InputError(f"{path}: is also an input and would be lost; choose another output")
     with _draft(path):
         path.exists()  # Fails for a name that the file system can't take.

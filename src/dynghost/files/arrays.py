@@ -1,17 +1,16 @@
-"""Numeric arrays, from memory and from .npy, .h5, .mat and .tif files."""
+"""Numeric arrays from memory, or from a file: `name.mat`, or `name.mat:variable`."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dynghost.errors import InputError, check_size
-from dynghost.files.access import reading
-
-Array = NDArray[Any]
+from dynghost.errors import InputError, check_size, dimensions
+from dynghost.files.access import PathLike, split_variable
+from dynghost.files.variables import Array as Array
+from dynghost.files.variables import Variable, list_variables
 
 
 def is_path(value: object) -> bool:
@@ -31,84 +30,64 @@ def as_array(value: Any, name: str) -> Array:
         array = np.asarray(value)
     except ValueError as error:
         raise InputError(f"{name}: rows differ in length; give a rectangular array") from error
-    _check_layout(name, array.shape, array.dtype)
+    Variable.of(name, array).check()
+    check_size(name, array.shape, "split it into parts")
     return array
 
 
-def read_array(path: Path, variable: str) -> Array:
-    """Read a file's array; `variable` picks one where the format holds several."""
-    suffix = path.suffix.lower()
-    with reading(path, f"a {suffix} file"):
-        if suffix not in _READERS:
-            raise InputError(f"{path}: unknown format; save it as one of {', '.join(_READERS)}")
-        return as_array(_READERS[suffix](path, variable), str(path))
+def open_variables(
+    source: Any, name: str, decimal: str | None = None
+) -> tuple[list[Variable], list[Variable]]:
+    """The arrays that `source` may mean, and all those of its file. `name` is the usual one."""
+    if not is_path(source):
+        return [Variable.of(name, as_array(source, name))], []
+    path, wanted = split_variable(source)
+    every = list_variables(path, decimal)
+    if wanted is not None:
+        if not (found := named(every, wanted)):
+            held = f"it has {listed(every)}" if every[0].name else "leave the name out"
+            raise InputError(f"{path}: has no variable {wanted!r}; {held}")
+    else:
+        found = named(every, name) or every
+    found = [variable for variable in found if variable.numeric] or found
+    found[0].check()
+    return found, every
 
 
-def read_dataset(path: Path, dataset: Any) -> Array:
-    """Read an HDF5 dataset, once its header shows that it fits."""
-    _check_layout(str(path), dataset.shape, dataset.dtype)
-    return np.asarray(dataset[()])
+def named(variables: Sequence[Variable], name: str) -> list[Variable]:
+    """Those of this name, or failing that in any letter case, or in any group."""
+
+    def parts(text: str) -> list[str]:
+        return text.lower().replace(".", "/").strip("/").split("/")
+
+    exact = [variable for variable in variables if variable.name == name]
+    return exact or [v for v in variables if parts(v.name)[-len(parts(name)) :] == parts(name)]
 
 
-def _check_layout(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> None:
-    if dtype.kind not in "biuf":
-        raise InputError(f"{name}: holds {dtype.name} values; give an array of real numbers")
-    if 0 in shape:
-        raise InputError(f"{name}: the array is empty; give at least one value")
-    check_size(name, shape, "split it into parts")
-
-
-def _pick(path: Path, variable: str, names: Sequence[str]) -> str:
-    if variable in names:
-        return variable
-    if len(names) == 1:
-        return names[0]
+def only(variables: Sequence[Variable], role: str) -> Variable:
+    """The one variable, or a message that names each and how to choose."""
+    first = variables[0]
+    if len(variables) == 1:
+        return first
+    if first.choice:
+        ways = " or ".join(f"{dimensions(v.shape)} values ({v.choice})" for v in variables)
+        raise InputError(f"{first.source}: its separators can be read as {ways}; add one of those")
     raise InputError(
-        f"{path}: holds {', '.join(names) or 'nothing'} but no {variable!r}; "
-        "save the array alone or under that name"
+        f"{first.source}: {listed(variables)} could each be the {role}; "
+        f"choose one as in {first.source}:{first.name}"
     )
 
 
-def _read_npy(path: Path, variable: str) -> Array:
-    # Mapping checks the header against the file's length, and can't unpickle.
-    mapped = np.lib.format.open_memmap(path, mode="r")
-    _check_layout(str(path), mapped.shape, mapped.dtype)
-    return np.asarray(np.load(path, allow_pickle=False))
+def listed(variables: Sequence[Variable]) -> str:
+    names = [f"{variable.name} ({dimensions(variable.shape)})" for variable in variables]
+    return ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
 
 
-def _read_hdf5(path: Path, variable: str) -> Array:
-    import h5py
-
-    with h5py.File(path, "r") as file:
-        names: list[str] = []
-        file.visit(names.append)
-        datasets = [name for name in names if isinstance(file[name], h5py.Dataset)]
-        return read_dataset(path, file[_pick(path, variable, datasets)])
+def read_array(source: PathLike, variable: str) -> Array:
+    """Read a file's array; `variable` picks one where the format holds several."""
+    return only(open_variables(source, variable)[0], variable).read()
 
 
-def _read_mat(path: Path, variable: str) -> Array:
-    from scipy.io import loadmat, whosmat
-    from scipy.io.matlab import matfile_version
-
-    if matfile_version(str(path))[0] == 2:
-        raise InputError(f"{path}: is a v7.3 MAT-file; save it with -v7")
-    shapes = {name: shape for name, shape, _ in whosmat(str(path))}
-    name = _pick(path, variable, list(shapes))
-    check_size(str(path), shapes[name], "split it into parts")
-    return np.asarray(loadmat(str(path), variable_names=[name])[name])
-
-
-def _read_tiff(path: Path, variable: str) -> Array:
-    from dynghost.files.tiff import read_tiff
-
-    return read_tiff(path, grey=False)
-
-
-_READERS: Mapping[str, Callable[[Path, str], Array]] = {
-    ".npy": _read_npy,
-    ".h5": _read_hdf5,
-    ".hdf5": _read_hdf5,
-    ".mat": _read_mat,
-    ".tif": _read_tiff,
-    ".tiff": _read_tiff,
-}
+def read_dataset(path: Path, dataset: Any) -> Array:
+    """Read an open HDF5 dataset, once its header shows that it fits."""
+    return Variable(str(path), "", dataset.shape, dataset.dtype, dataset.__getitem__).read()

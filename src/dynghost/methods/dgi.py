@@ -1,5 +1,7 @@
 """`dgi`: differential ghost imaging."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -16,9 +18,9 @@ class Differential(Framewise):
     def solve(self, which: int, readings: Readings) -> Tensor:
         operator, seen = self.schedule.parts[which], ~readings.values.isnan()
         buckets = readings.values.nan_to_num()
-        totals = operator.matrix.sum(1).double()
+        totals = operator.totals
         # Patterns of mean zero can't see an offset; their totals are rounding error.
-        blind = totals.abs().max() < 1e-5 * operator.rms * operator.matrix.shape[1] ** 0.5
+        blind = totals.abs().max() < 1e-5 * operator.rms * math.prod(operator.shape) ** 0.5
         totals = totals * seen * ~blind
         # Signed patterns' totals can average zero: take the least-squares slope instead.
         against = totals if operator.signed else seen.double()

@@ -6,7 +6,7 @@ from torch import Tensor
 from dynghost.detectors import Readings
 from dynghost.methods.framewise import Framewise
 from dynghost.methods.linear_algebra import conjugate_gradients
-from dynghost.patterns import Schedule
+from dynghost.patterns import Factored, Schedule
 
 _MAX_DIRECT = 4096
 _CUTOFF = 1e-12
@@ -18,7 +18,7 @@ class PseudoInverse(Framewise):
 
     def __init__(self, schedule: Schedule) -> None:
         super().__init__(schedule)
-        direct = schedule.count <= _MAX_DIRECT
+        direct = schedule.count <= _MAX_DIRECT and not isinstance(schedule.operator, Factored)
         self.grams = [part.gram() for part in schedule.parts] if direct else []
         self.inverses = [inverse_root(gram) for gram in self.grams]
 

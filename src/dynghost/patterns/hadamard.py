@@ -1,25 +1,25 @@
 """Hadamard patterns: products of two Walsh functions, with values ±1."""
 
 import numpy as np
+import torch
 
 from dynghost.errors import InputError, choose
 from dynghost.files.arrays import Array
+from dynghost.patterns.factored import Factored
 from dynghost.patterns.grids import Shape
 
 
-def hadamard(shape: Shape, count: int, order: str = "zigzag") -> Array:
-    """The first `count` of the H·W patterns.
+def hadamard(shape: Shape, count: int | None, order: str = "zigzag") -> Factored:
+    """The first `count` of the H·W patterns. docs/reference.md has the orders.
 
-    `natural` is the order of Sylvester's matrix, its rows reshaped row by row. `sequency` sorts
-    those rows by their sign changes. `zigzag` takes coarse patterns first in both directions,
-    so it is the one to cut short. A side that is no power of two uses the top left corner of
-    Sylvester's matrix, which is not orthogonal but always invertible.
+    A side that is no power of two uses the top left corner of Sylvester's matrix, which is not
+    orthogonal but always invertible.
 
-    >>> hadamard((2, 2), 4, "natural").reshape(4, 4)[1]
-    array([ 1., -1.,  1., -1.], dtype=float32)
+    >>> hadamard((2, 2), 4, "natural").patterns[1].tolist()
+    [[1.0, -1.0], [1.0, -1.0]]
     """
     height, width = shape
-    if count > height * width:
+    if (count or 0) > height * width:
         raise InputError(
             f"there are only {height * width} Hadamard patterns of {height}x{width} pixels; "
             "lower count or raise size"
@@ -33,10 +33,15 @@ def hadamard(shape: Shape, count: int, order: str = "zigzag") -> Array:
         "natural": np.zeros(shape),
         "sequency": height * changes_across + at_ends,
         "zigzag": (u + v) * (height + width) + np.where((u + v) % 2, u, v),
+        "cake": (changes_down + 1) * (changes_across + 1),
+        "table": u * width + v,
     }
     first = np.argsort(choose("Hadamard order", order, keys), axis=None, kind="stable")[:count]
-    rows, columns = np.divmod(first, width)
-    return np.multiply(down[rows, :, None], across[columns, None, :], dtype=np.float32)
+    rows, columns = map(torch.from_numpy, np.divmod(first, width))
+    factors = [torch.from_numpy(matrix).double() for matrix in (down, across)]
+    phases = torch.ones(len(first), dtype=torch.float64)
+    orthogonal = height.bit_count() == width.bit_count() == 1
+    return Factored(factors[0], factors[1], rows, columns, phases, 0.0, orthogonal)
 
 
 def _sylvester(size: int) -> Array:

@@ -25,10 +25,17 @@ class Operator:
 
     def __init__(self, patterns: Tensor) -> None:
         self.patterns = patterns.contiguous()
-        self.matrix = self.patterns.flatten(1)
         self.count = len(patterns)
         self.shape: Shape = (patterns.shape[1], patterns.shape[2])
         self._coarse: dict[Shape, Operator] = {}
+
+    @property
+    def matrix(self) -> Tensor:
+        return self.patterns.flatten(1)
+
+    def take(self, indices: Tensor) -> Tensor:
+        """Some of the patterns."""
+        return self.patterns[indices]
 
     def forward(self, frames: Tensor) -> Tensor:
         """A x: (..., H, W) → (..., M)."""
@@ -52,7 +59,8 @@ class Operator:
 
     def energies(self, weights: Tensor) -> Tensor:
         """The diagonal of `gram(weights)`, without the rest."""
-        parts = [b.square() @ weights.flatten()[c] for c, b in self._blocks(torch.float64)]
+        weights = weights.flatten().to(self.patterns.device)
+        parts = [b.square() @ weights[c] for c, b in self._blocks(torch.float64)]
         return torch.stack(parts).sum(0)
 
     def coarse(self, grid: Shape) -> "Operator":
@@ -61,11 +69,20 @@ class Operator:
             return self
         if grid not in self._coarse:
             down, across = (
-                ((cosines(new, new).T @ cosines(old, new)) * (old / new) ** 0.5).to(self.patterns)
+                (cosines(new, new).T @ cosines(old, new)) * (old / new) ** 0.5
                 for old, new in zip(self.shape, grid, strict=True)
             )
-            self._coarse[grid] = Operator(down @ (self.patterns @ across.T))
+            self._coarse[grid] = self.transformed(down, across)
         return self._coarse[grid]
+
+    def transformed(self, down: Tensor, across: Tensor) -> "Operator":
+        """With down · pattern · acrossᵀ for each pattern."""
+        return Operator(down.to(self.patterns) @ (self.patterns @ across.to(self.patterns).T))
+
+    def mixed(self, mixing: Tensor) -> "Operator":
+        """With each run of `steps` patterns replaced by its sums under `mixing` (parts, steps)."""
+        runs = self.matrix.unflatten(0, (-1, mixing.shape[1]))
+        return Operator((mixing.to(runs) @ runs).reshape(-1, *self.shape))
 
     def lit(self) -> Tensor:
         """(H, W): 1 where the patterns shed at least a third of their most light, falling to 0."""
@@ -83,8 +100,13 @@ class Operator:
     @cached_property
     def rms(self) -> float:
         """The patterns' overall scale."""
-        ones = self.matrix.new_ones(self.shape, dtype=torch.float64)
-        return float((self.energies(ones).sum() / self.matrix.numel()).sqrt())
+        ones = torch.ones(self.shape, dtype=torch.float64)
+        return float((self.energies(ones).mean() / ones.numel()).sqrt())
+
+    @cached_property
+    def totals(self) -> Tensor:
+        """Each pattern's total light, in float64."""
+        return self.forward(torch.ones(self.shape, dtype=torch.float64))
 
     @cached_property
     def fingerprint(self) -> Tensor:

@@ -1,5 +1,6 @@
 """Which pattern is shown when."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,16 +8,24 @@ import torch
 from torch import Tensor
 
 from dynghost.files.arrays import Array
+from dynghost.patterns.factored import Factored, factorise
 from dynghost.patterns.operator import Operator
+from dynghost.patterns.steps import mixing
 
 TIMINGS = ("frozen", "sequential")
 
 
 class Schedule:
-    """P sets of M patterns, of which frame t uses set t mod P. `operator` holds all P·M."""
+    """P sets of M patterns, of which frame t uses set t mod P. `operator` holds all P·M.
 
-    def __init__(self, operator: Operator, sets: int = 1) -> None:
-        self.operator, self.sets = operator, sets
+    They come in runs of `steps`: 2 for pairs, and 3 or 4 for phase steps. `table` says that
+    a frame's buckets may come as an H×W table.
+    """
+
+    def __init__(
+        self, operator: Operator, sets: int = 1, steps: int = 1, table: bool = False
+    ) -> None:
+        self.operator, self.sets, self.steps, self.table = operator, sets, steps, table
         self.count, self.shape = operator.count // sets, operator.shape
         self.parts = (
             [operator] if sets == 1 else [Operator(p) for p in operator.patterns.chunk(sets)]
@@ -47,7 +56,29 @@ class Schedule:
         return torch.stack([(buckets * shares).sum(0) for buckets in each])
 
     def scaled(self, factor: float) -> "Schedule":
-        return self if factor == 1 else Schedule(self.operator.scaled(factor), self.sets)
+        return self if factor == 1 else self._with(self.operator.scaled(factor))
+
+    def differences(self) -> "Schedule":
+        """The signed patterns that the steps amount to."""
+        if self.steps == 1:
+            return self
+        return Schedule(self.operator.mixed(mixing(self.steps)), self.sets)
+
+    def dense(self) -> "Schedule":
+        factored = isinstance(self.operator, Factored)
+        return self._with(Operator(self.operator.patterns)) if factored else self
+
+    def quickest(self) -> "Schedule":
+        """Written out if small enough to solve exactly, and otherwise factored if it can be."""
+        operator, values = self.operator, self.count * math.prod(self.shape)
+        if self.sets > 1 or (self.count <= 1024 and values <= 2**24):
+            return self.dense()
+        if isinstance(operator, Factored):
+            return self if operator.orthogonal or values > 2**28 else self.dense()
+        return self._with(factorise(operator) or operator)
+
+    def _with(self, operator: Operator) -> "Schedule":
+        return Schedule(operator, self.sets, self.steps, self.table)
 
 
 def delays(count: int, timing: str) -> Tensor:

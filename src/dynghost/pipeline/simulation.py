@@ -1,5 +1,6 @@
 """From scenes to a recording."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,10 @@ from dynghost.detectors import Acquisition, Analog, Detector
 from dynghost.errors import InputError, check_number, check_size, choose, dimensions
 from dynghost.files.access import PathLike
 from dynghost.files.arrays import Array, as_array, is_path, read_array
-from dynghost.patterns import DEFAULT_PATTERNS, Schedule, load_patterns
+from dynghost.patterns import DEFAULT_PATTERNS, Factored, Schedule, load_patterns
 from dynghost.patterns.grids import Shape
 from dynghost.patterns.schedule import TIMINGS
+from dynghost.patterns.specs import with_scale
 from dynghost.recordings import Recording
 from dynghost.scenes import Clock, Scenes, Staging, open_scenes
 
@@ -92,12 +94,22 @@ def simulate(
     return Recording(
         buckets.reshape(*leading, -1).numpy(),
         # Zero photons leave the patterns as they are: zeros could not be reconstructed from.
-        schedule.scaled(lamp or 1).patterns.numpy(),
+        _stored(patterns, schedule, lamp or 1),
         truth.reshape(*leading, *schedule.shape).numpy(),
         # A lab knows its converter's range, but seldom its noise: methods find that themselves.
         Analog(full_scale=known.full_scale) if isinstance(known, Analog) else known,
         {**settings, **options, "dynghost": dynghost.__version__},
+        schedule.steps,
     )
+
+
+def _stored(source: Any, schedule: Schedule, lamp: float) -> Array | str:
+    """The patterns written out or, if they are structured and many, their spec."""
+    # Hadamard patterns are known again when they are read, but Fourier patterns are not.
+    many = schedule.count * math.prod(schedule.shape) > (2**22 if schedule.steps > 2 else 2**26)
+    if not (many and isinstance(schedule.operator, Factored) and isinstance(source, str)):
+        return schedule.scaled(lamp).patterns.numpy()
+    return with_scale(source, lamp)
 
 
 def light_of(schedule: Schedule, scenes: Scenes, index: int, truth: Tensor, timing: str) -> Tensor:

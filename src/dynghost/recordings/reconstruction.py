@@ -1,6 +1,6 @@
 """Frames, and what the method can tell about them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ class Reconstruction:
     """`frames` have the buckets' leading shape, then (H, W), in float32.
 
     `noise_std` is the buckets' noise, found or told, or None for a method that has no model of
-    it. `settings` names the method, the model and the timing.
+    it, and `offset` a constant that was found in them and taken off. `settings` names the method,
+    the model and the timing. `notes` say how the input was read.
     """
 
     def __init__(
@@ -25,7 +26,10 @@ class Reconstruction:
         std: Callable[[], Array] | None = None,
         misfit: Callable[[], Array] | None = None,
         doubts: Callable[[], list[str]] = list,
+        offset: float = 0.0,
+        notes: Sequence[str] = (),
     ) -> None:
+        self.offset, self.notes = offset, list(notes)
         self.frames, self.settings, self.noise_std = frames, settings, noise_std
         self._std, self._misfit, self._doubts = std, misfit, doubts
 
@@ -50,23 +54,18 @@ class Reconstruction:
         return str(self.settings["timing"])
 
     def save(self, path: PathLike, fps: float = 10) -> None:
-        """Write .npy, .h5, .mat or .tif (the numbers), or .gif or .mp4 (pictures)."""
+        """Write .npy, .npz, .h5, .mat or .tif (the numbers), or .gif or .mp4 (pictures)."""
 
         def extras() -> dict[str, Array]:
             both = {"std": self.std, "misfit": self.misfit}
             return {name: values for name, values in both.items() if values is not None}
 
-        export(Path(path), Export(self.frames, extras, self.settings, fps))
+        export(Path(path), Export.of(self.frames, extras, settings=self.settings, fps=fps))
 
     def __getstate__(self) -> dict[str, Any]:
         """For pickling, as between processes: what is worked out lazily can't travel undone."""
         done = {"std": self.std, "misfit": self.misfit, "doubts": self.doubts}
-        return {
-            **done,
-            "frames": self.frames,
-            "settings": self.settings,
-            "noise_std": self.noise_std,
-        }
+        return done | {name: value for name, value in vars(self).items() if name[0] != "_"}
 
     def __repr__(self) -> str:
         return f"Reconstruction(frames of shape {self.frames.shape}, {dict(self.settings)})"

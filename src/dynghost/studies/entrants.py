@@ -17,7 +17,7 @@ from dynghost.errors import InputError, dimensions
 from dynghost.files.arrays import Array, as_array
 from dynghost.methods.catalogue import SOLVERS
 from dynghost.methods.models import Model
-from dynghost.pipeline.reconstruction import Reconstructor
+from dynghost.pipeline.camera import Reconstructor
 from dynghost.studies.protocol import DATASETS, Protocol, Setting
 from dynghost.studies.scoring import score
 from dynghost.studies.workshop import Workshop

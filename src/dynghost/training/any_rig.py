@@ -138,7 +138,9 @@ class AnyRig(Course[Unrolled]):
                 scale = 1 / unit if self.network.sizes.unit_range else abs(bench.scale(guess))
                 problems.append(bench.problem(guess, slice(0, length), scale or 1))
                 scales.append((scale or 1) * unit)
-        optics = Optics(*(part.to(device) for part in bench.optics(0, length)))
+        patterns, lit = bench.optics(0, length)
+        assert isinstance(patterns, Tensor)
+        optics = Optics(patterns.to(device), lit.to(device))
         sizes = torch.tensor(scales, device=device).reshape(-1, 1, 1, 1)
         return Batch(Problem.join(problems, device), optics, truth.to(device), sizes)
 

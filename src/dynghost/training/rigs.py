@@ -45,7 +45,7 @@ def random_rig(rng: Generator, fibre_share: float) -> Array:
     elif kind < 0.84:
         patterns = _fringes(shape, total)
     else:
-        patterns = hadamard(shape, total)
+        patterns = hadamard(shape, total).patterns.numpy()
     return patterns.reshape(sets, count, *shape)
 
 

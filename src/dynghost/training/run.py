@@ -98,7 +98,7 @@ def train(
     )
     if patterns is None and issubclass(kind, TiedNetwork):
         patterns = DEFAULT_PATTERNS
-    schedule = None if patterns is None else load_patterns(patterns)
+    schedule = None if patterns is None else load_patterns(patterns).dense()
     shape = (256, 256) if schedule is None else schedule.shape
     training, validation = (
         open_scenes(scenes, Staging(shape, split, motion, speed, seed), data, recipe.frames)

@@ -27,4 +27,4 @@ def side_by_side(panels: Mapping[str, Array], white: float = 1.0) -> Array:
 
 
 def write_panels(path: Path, panels: Mapping[str, Array], fps: float = 12) -> None:
-    export(path, Export(side_by_side(panels), fps=fps))
+    export(path, Export.of(side_by_side(panels), fps=fps))

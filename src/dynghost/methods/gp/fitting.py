@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 
+from dynghost.methods.gp.diagonal import Diagonal, most_noise
 from dynghost.methods.gp.prior import (
     DURATIONS,
     LENGTHS,
@@ -15,7 +16,7 @@ from dynghost.methods.gp.prior import (
     Hyper,
     Space,
 )
-from dynghost.methods.gp.systems import Dense, Separable, Window, exact_system, is_separable
+from dynghost.methods.gp.systems import Dense, Separable, System, Window, is_separable
 from dynghost.patterns.schedule import delays
 
 MAX_SEARCHED = 640
@@ -35,6 +36,14 @@ class Fit(NamedTuple):
     cost: float = 0.0
 
 
+def make_system(space: Space, window: Window, timing: str) -> System:
+    if space.diagonal:
+        return Diagonal(space, window)
+    if is_separable(space, window, timing):
+        return Separable(space, window)
+    return Dense(space, window, timing)
+
+
 class Likelihood:
     """−2 log p(buckets) of some windows. `level` is the mean noise variance, if known."""
 
@@ -42,7 +51,7 @@ class Likelihood:
         self, space: Space, windows: Sequence[Window], level: float | None, timing: str = "frozen"
     ) -> None:
         self.space, self.level, self.timing = space, level, timing
-        self.systems = [exact_system(space, window, timing) for window in windows]
+        self.systems = [make_system(space, window, timing) for window in windows]
         self._known: dict[Hyper, tuple[float, float]] = {}
 
     def __call__(self, hyper: Hyper) -> float:
@@ -88,11 +97,11 @@ def fit_space(space: Space, whole: Window, level: float | None, shorten: bool = 
 
     `shorten` halves the likeliest length.
     """
-    if space.count > MAX_SEARCHED:
+    if space.count > MAX_SEARCHED and not space.diagonal:
         chosen, space = space.sample(MAX_SEARCHED)
         whole = whole.part(slice(0, None), chosen)
     pieces = _pieces(whole, 16, 2) if is_separable(space, whole, "frozen") else _pieces(whole, 1, 8)
-    likelihood = Likelihood(space, pieces, level)
+    likelihood = Likelihood(space, _pieces(whole, 1, 2) if space.diagonal else pieces, level)
     hyper = likelihood.scan_noise(Hyper())
     hyper = likelihood.climb(hyper, [(_NOISE, 4), (_LENGTH, 1), (_SMOOTHNESS, 1)])
     if shorten:
@@ -108,6 +117,15 @@ def fit(space: Space, whole: Window, level: float | None, timing: str) -> Fit:
     # The likelihood sees only lit pixels, and its own length carries their edge too far out.
     alone = fit_space(space, whole, level, shorten=space.partly_lit)
     hyper = alone.hyper
+    if space.diagonal:
+        if level is None and (most := most_noise(space, whole)) < alone.amplitude * space.ratio(
+            hyper
+        ):
+            return fit(space, whole, most / 1.5, timing)
+        several = len(whole.values) > 1
+        return (
+            _fit_time(Likelihood(space, _pieces(whole, 8, 1), level), hyper) if several else alone
+        )
     if space.count > MAX_SEARCHED:
         likelihood = Likelihood(space, _pieces(whole, 1, 2), level)
         hyper = likelihood.climb(likelihood.scan_noise(hyper), [(_NOISE, 4), (_NOISE, 1)])
@@ -133,14 +151,14 @@ def _fit_time(likelihood: Likelihood, hyper: Hyper) -> Fit:
     if hyper.duration == 0:
         hyper = hyper._replace(duration=7, flow=1)
     hyper = likelihood.climb(hyper, [(_DURATION, 2), (_NOISE, 4), (_FLOW, 1)])
-    if all(isinstance(system, Separable) for system in likelihood.systems):
+    if all(system.quick for system in likelihood.systems):
         hyper = likelihood.climb(hyper, [(_NOISE, 1), (_DURATION, 1)])
     if likelihood.timing == "sequential":
         hyper = hyper._replace(duration=max(hyper.duration, 1))
     return likelihood.fit(hyper)
 
 
-def _hints_at_delays(systems: Sequence[Separable | Dense], frozen: Fit) -> bool:
+def _hints_at_delays(systems: Sequence[System], frozen: Fit) -> bool:
     """A cheap test that spares frozen recordings the sequential fit.
 
     It regresses the buckets on delay × the rate of change that the frozen fit predicts.

@@ -11,6 +11,7 @@ from torch import Tensor
 from dynghost.detectors import Readings
 from dynghost.methods.base import Estimate, Method
 from dynghost.methods.gp.fitting import MAX_SEARCHED
+from dynghost.methods.gp.offset import fit_with_offset
 from dynghost.methods.gp.posterior import Posterior
 from dynghost.methods.gp.prior import LENGTHS, SMOOTHNESS, Hyper, Space
 from dynghost.methods.gp.trust import blank_frames
@@ -44,7 +45,7 @@ class GaussianProcess(Method):
         super().__init__(schedule)
         self.space = space = Space.of(schedule)
         # Where that is quick, every prior is prepared now. Otherwise each waits to be needed.
-        quick = space.count * space.schedule.operator.matrix.numel() < 5e8
+        quick = not space.diagonal and space.count**2 * math.prod(space.modes) < 5e8
         if quick and schedule.sets == 1 and space.count <= MAX_SEARCHED:
             for prior in itertools.product(range(len(LENGTHS)), range(len(SMOOTHNESS))):
                 space.eigen(Hyper(*prior), 0)
@@ -68,11 +69,12 @@ class GaussianProcess(Method):
             main.posterior.noise_std,
             main.timing,
             doubts,
+            main.posterior.offset,
         )
 
     def solve(self, readings: Readings, timing: str, first: int) -> Part:
         """Reconstruct frames that one prior can serve."""
-        return Part.of(Posterior(self.space, readings, timing, first))
+        return Part.of(fit_with_offset(self.space, readings, timing, first))
 
 
 def alike(buckets: Tensor, sets: int) -> list[slice]:

@@ -2,18 +2,18 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from dynghost.detectors import Readings
 from dynghost.errors import InputError
-from dynghost.methods.base import windows
-from dynghost.methods.gp.fitting import MAX_DENSE, Fit, fit
+from dynghost.methods.base import Fader, windows
+from dynghost.methods.gp.fitting import MAX_DENSE, Fit, fit, make_system
 from dynghost.methods.gp.iterative import Iterative, fit_iterative
 from dynghost.methods.gp.prior import Hyper, Space
-from dynghost.methods.gp.systems import System, Window, exact_system, is_separable
+from dynghost.methods.gp.systems import System, Window, is_separable
 
 _NODES = 64
 """The error map is smooth: it is worked out at this many points a side, and interpolated."""
@@ -24,8 +24,12 @@ _EVEN = 0.15
 class Posterior:
     """Works in units of the largest bucket, `unit`. Results are in the buckets' own."""
 
-    def __init__(self, space: Space, readings: Readings, timing: str, first: int = 0) -> None:
-        self.space = space
+    def __init__(
+        self, space: Space, readings: Readings, timing: str, first: int = 0, offset: float = 0.0
+    ) -> None:
+        """`offset` is taken off every bucket."""
+        self.space, self.offset = space, offset
+        readings = readings._replace(values=readings.values - offset)
         self.unit = float(readings.values.nan_to_num().abs().max())
         values, variance = readings.scaled(1 / self.unit if self.unit else 1)
         level = weights = None
@@ -35,8 +39,8 @@ class Posterior:
             uneven = level > 0 and float(seen.std(False)) > _EVEN * level
             weights = variance / level if uneven else None
         self.whole = Window(values, weights, first)
-        self.iterative = space.count > MAX_DENSE
-        if self.iterative and timing == "sequential":
+        self.iterative = space.count > MAX_DENSE and not space.diagonal
+        if (self.iterative or space.diagonal) and timing == "sequential":
             raise InputError(
                 f"sequential timing takes at most {MAX_DENSE:,} patterns a frame; "
                 "split them into sets, or use --timing frozen"
@@ -90,8 +94,10 @@ class Posterior:
     def blend(self, part: Callable[[System], Tensor], finish: Callable[[Tensor], Tensor]) -> Tensor:
         """`finish` of the cross-faded `part` of each window, for all frames."""
         total, done = len(self.whole.values), 0
-        for ready in self._faded(part):
-            finished = finish(ready)
+        cover = list(windows(total, self.window_length()))
+        fader = Fader(cover)
+        for frames, _ in cover:
+            finished = finish(fader.add(part(self.system(self.whole.part(frames))).contiguous()))
             if len(finished) == total:
                 return finished
             if done == 0:
@@ -100,26 +106,15 @@ class Posterior:
             done += len(finished)
         return result
 
-    def _faded(self, part: Callable[[System], Tensor]) -> Iterator[Tensor]:
-        """Runs of frames, each as soon as no later window adds to it."""
-        pending, start = torch.empty(0), 0
-        for frames, fade in windows(len(self.whole.values), self._window_length()):
-            values = part(self._system(self.whole.part(frames)))
-            values = values * fade.reshape(-1, *[1] * (values.ndim - 1))
-            if len(pending):
-                yield pending[: frames.start - start]
-                overlap = pending[frames.start - start :]
-                values[: len(overlap)] += overlap
-            pending, start = values, frames.start
-        yield pending
-
-    def _system(self, window: Window) -> System:
+    def system(self, window: Window) -> System:
         if self.iterative:
             return Iterative(self.space, window)
-        return exact_system(self.space, window, self.fit.timing)
+        return make_system(self.space, window, self.fit.timing)
 
-    def _window_length(self) -> int:
+    def window_length(self) -> int:
         space = self.space
+        if space.diagonal:
+            return 8 if self.fit.hyper.duration else 1
         if not self.iterative and is_separable(space, self.whole, self.fit.timing):
             return 32
         if self.iterative or self.fit.hyper.duration == 0:

@@ -3,14 +3,14 @@
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dynghost.patterns import Operator, Schedule
+from dynghost.patterns import Factored, Operator, Schedule
 from dynghost.patterns.grids import Shape, cosines
 
 T = TypeVar("T")
@@ -66,6 +66,7 @@ class Space:
         """`schedule` holds the patterns' coefficients, for frames of `shape`."""
         self.schedule, self.shape, self.partly_lit = schedule, shape, partly_lit
         self.count, self.modes = schedule.count, schedule.shape
+        self.diagonal = isinstance(schedule.operator, Factored)
         self._down, self._across = (
             cosines(size, modes).float() for size, modes in zip(shape, self.modes, strict=True)
         )
@@ -77,6 +78,9 @@ class Space:
 
     @classmethod
     def of(cls, schedule: Schedule) -> "Space":
+        if isinstance(schedule.operator, Factored):
+            operator = schedule.operator.transformed(*(cosines(n, n) for n in schedule.shape))
+            return cls(Schedule(operator), schedule.shape, False)
         patterns, (height, width) = schedule.operator.patterns, schedule.shape
         down, across = cosines(height, height).float(), cosines(width, width).float()
         step = max(1, 2**19 // (height * width))
@@ -95,6 +99,13 @@ class Space:
         light = torch.linalg.vector_norm(patterns, dim=0)
         partly_lit = bool((light < 0.05 * light.mean()).float().mean() > 0.05)
         return cls(Schedule(Operator(coefficients), schedule.sets), schedule.shape, partly_lit)
+
+    @cached_property
+    def totals(self) -> Tensor:
+        """Each pattern's coefficient of the constant mode, (P, M)."""
+        constant = torch.zeros(self.modes, dtype=torch.float64)
+        constant[0, 0] = 1
+        return self.schedule.operator.forward(constant).unflatten(0, (-1, self.count))
 
     def sample(self, count: int) -> tuple[Tensor, "Space"]:
         """A fixed random choice of `count` patterns of each set, and their space."""
@@ -153,6 +164,15 @@ class Space:
             return values.clamp(min=1e-15 * float(values[-1])), vectors
 
         return self.keep(("eigen", *hyper[:2], which), make, self.count**2)
+
+    def variances(self, hyper: Hyper, which: int) -> Tensor:
+        """The eigenvalues of A C Aᵀ for one set, or the diagonal that stands in for them."""
+        if not self.diagonal:
+            return self.eigen(hyper, which)[0]
+        energies = self.schedule.operator.energies
+        return self.keep(
+            ("diagonal", *hyper[:2]), lambda: energies(self.spectrum(hyper)), self.count
+        )
 
     def frames(self, coefficients: Tensor) -> Tensor:
         """(T, *modes) → (T, H, W) float32."""

@@ -41,11 +41,17 @@ class Evidence(NamedTuple):
 
 
 class System(ABC):
+    quick = False
+    """True if another noise level or correlation time costs next to nothing."""
+
     def __init__(self, space: Space, window: Window, timing: str) -> None:
         self.space, self.window, self.timing = space, window, timing
         turns = [(window.first + t) % space.schedule.sets for t in range(len(window.values))]
         self.sets = tuple(sorted(set(turns)))
         self.turns = [self.sets.index(turn) for turn in turns]
+
+    def evidence(self, hyper: Hyper) -> Evidence:
+        raise NotImplementedError
 
     @abstractmethod
     def solve(self, hyper: Hyper, buckets: Tensor) -> Tensor:
@@ -99,6 +105,8 @@ class Separable(System):
 
     Its eigenvectors are known ahead, so each noise level and correlation time is nearly free.
     """
+
+    quick = True
 
     def __init__(self, space: Space, window: Window) -> None:
         super().__init__(space, window, "frozen")
@@ -228,9 +236,3 @@ def is_separable(space: Space, window: Window, timing: str) -> bool:
     one_set = space.schedule.sets == 1 or len(window.values) == 1
     even = window.weights is None and not math.isnan(window.values.sum())
     return one_set and even and timing == "frozen"
-
-
-def exact_system(space: Space, window: Window, timing: str) -> Separable | Dense:
-    if is_separable(space, window, timing):
-        return Separable(space, window)
-    return Dense(space, window, timing)

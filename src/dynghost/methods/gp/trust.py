@@ -21,7 +21,7 @@ _EVIDENCE = 12
 
 def ordinary_patterns(space: Space) -> Tensor:
     """The indices of all patterns but those whose total stands out, as Hadamard's first does."""
-    totals = space.schedule.parts[0].patterns[:, 0, 0]
+    totals = space.totals[0]
     away = (totals - totals.median()).abs()
     return (away <= 10 * away.median() + 1e-4 * away.max()).nonzero()[:, 0]
 

@@ -79,7 +79,7 @@ class Solver(Framewise):
         self.basis = BASES[self.basis_name](self.grid)
         self.operators = [part.coarse(self.grid) for part in schedule.parts]
         self.lit = schedule.operator.coarse(self.grid).lit()
-        exact = schedule.count <= MAX_EXACT
+        exact = schedule.count <= MAX_EXACT and not self.space.diagonal
         self.grams = [operator.gram() if exact else None for operator in self.operators]
         everything = torch.ones(1, schedule.count, dtype=torch.bool)
         self.whole = [

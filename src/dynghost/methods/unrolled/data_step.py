@@ -32,6 +32,8 @@ def correction(
         return result.addcmul(still, smooth((still * fields).sum(1, keepdim=True)))
 
     def precondition(residual: Tensor) -> Tensor:
+        if problem.whitening.ndim == 3:
+            return residual * problem.whitening.square()
         rows = residual.unflatten(1, (problem.whitening.shape[1], -1))
         return (rows @ problem.whitening.mT @ problem.whitening).flatten(1, 2)
 

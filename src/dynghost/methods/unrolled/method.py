@@ -6,6 +6,7 @@ from dynghost.detectors import Readings
 from dynghost.methods.base import blacken
 from dynghost.methods.gp.fitting import MAX_DENSE
 from dynghost.methods.gp.method import GaussianProcess, Part
+from dynghost.methods.gp.offset import fit_with_offset
 from dynghost.methods.gp.posterior import Posterior
 from dynghost.methods.unrolled.problem import Bench
 from dynghost.methods.unrolled.run import Run, held_out
@@ -28,10 +29,11 @@ class UnrolledMethod(GaussianProcess):
     def __init__(self, schedule: Schedule, network: "Unrolled") -> None:
         super().__init__(schedule)
         self.network = network.eval()
-        self.bench = Bench(self.space, network.sizes.side) if schedule.count <= MAX_DENSE else None
+        solvable = schedule.count <= MAX_DENSE or self.space.diagonal
+        self.bench = Bench(self.space, network.sizes.side) if solvable else None
 
     def solve(self, readings: Readings, timing: str, first: int) -> Part:
-        posterior = Posterior(self.space, readings, timing, first)
+        posterior = fit_with_offset(self.space, readings, timing, first)
         if self.bench is None or posterior.unit == 0:
             return Part.of(posterior)
         network, bench = self.network, self.bench
@@ -43,7 +45,8 @@ class UnrolledMethod(GaussianProcess):
             frames = bench.on_grid(run.guess.coefficients) * posterior.unit
             for _ in range(_SEQUENTIAL_PASSES):
                 frozen = readings._replace(values=readings.values - smear(bench, frames, first))
-                run = Run(network, bench, Posterior(self.space, frozen, "frozen", first))
+                still = Posterior(self.space, frozen, "frozen", first, posterior.offset)
+                run = Run(network, bench, still)
                 frames = run.coarse[0].clamp(min=0) * run.scale * run.posterior.unit
         # Only the buckets and the fit are kept: a run holds as much as the frames do.
         used = run.posterior
@@ -53,14 +56,16 @@ class UnrolledMethod(GaussianProcess):
             lambda: Run(network, bench, used).std(),
             lambda: held_out(network, bench, used).own.nanmean(1).sqrt().float(),
             posterior.fit.timing,
-            lambda: _doubts(Run(network, bench, used.excerpt(8))),
+            lambda: _doubts(network, bench, used.excerpt(8)),
         )
 
 
-def _doubts(run: Run) -> list[str]:
-    if run.foreign:
+def _doubts(network: "Unrolled", bench: Bench, posterior: Posterior) -> list[str]:
+    if network.least_black and Run(network, bench, posterior).foreign:
         return [UNSUITED.format("it knows only objects on black")]
-    _, ours, theirs = held_out(run.network, run.bench, run.posterior)
+    if bench.space.count > MAX_DENSE:  # So many buckets leave a prior little to draw.
+        return []
+    _, ours, theirs = held_out(network, bench, posterior)
     enough = (~ours.isnan()).any(0).sum() >= 8
     if enough and ours.nanmean() > 2 * theirs.nanmean():
         return [UNSUITED.format("gp predicts held-out buckets much better")]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from dynghost.methods.gp.posterior import Posterior
 from dynghost.methods.gp.prior import DURATIONS, Space
@@ -32,7 +33,7 @@ class Problem(NamedTuple):
     noise: Tensor
     """The buckets' variance over `typical`², (S, T, M)."""
     whitening: Tensor
-    """W with Wᵀ W = (A C Aᵀ + noise)⁻¹, and 0 for lost buckets: (S, 1 or T, M, M)."""
+    """W with Wᵀ W = (A C Aᵀ + noise)⁻¹, 0 for lost buckets: (S, 1 or T, M, M), or its diagonal."""
     down: Tensor
     across: Tensor
     """The correlation C of the remaining error along each axis, (S, 1, h, h) and (S, 1, w, w)."""
@@ -48,15 +49,19 @@ class Problem(NamedTuple):
 class Optics(NamedTuple):
     """The patterns of a window on the working grid, (1 or T, M, h·w), and where they shine."""
 
-    patterns: Tensor
+    patterns: Tensor | Operator
     lit: Tensor
 
     def forward(self, frames: Tensor) -> Tensor:
+        if isinstance(self.patterns, Operator):
+            return self.patterns.forward(frames)
         if len(self.patterns) == 1:
             return frames.flatten(-2) @ self.patterns[0].T
         return (frames.flatten(-2).transpose(0, 1) @ self.patterns.mT).transpose(0, 1)
 
     def adjoint(self, buckets: Tensor) -> Tensor:
+        if isinstance(self.patterns, Operator):
+            return self.patterns.adjoint(buckets)
         if len(self.patterns) == 1:
             return (buckets @ self.patterns[0]).unflatten(-1, self.lit.shape)
         return (
@@ -86,12 +91,19 @@ class Bench:
         self.kept = min(self.grid[0], space.modes[0]), min(self.grid[1], space.modes[1])
         self._bases = [cosines(n, k).float() for n, k in zip(self.grid, self.kept, strict=True)]
         self._zoom = math.sqrt(math.prod(space.shape) / math.prod(self.grid))
-        coarse = self.on_grid(space.schedule.operator.patterns) * self._zoom**2
+        down, across = (
+            functional.pad(basis.T, (0, modes - len(basis)))
+            for basis, modes in zip(self._bases, space.modes, strict=True)
+        )
         # Patterns that are all finer than the grid leave nothing here, and must not divide by 0.
         self.pattern_norm = (
             space.schedule.operator.rms * math.sqrt(math.prod(space.modes)) * self._zoom
         )
-        self.schedule = Schedule(Operator(coarse / self.pattern_norm), space.schedule.sets)
+        coarse = space.schedule.operator.transformed(
+            down * (self._zoom / self.pattern_norm), across
+        )
+        coarse = coarse if space.diagonal else Operator(coarse.patterns.float())
+        self.schedule = Schedule(coarse, space.schedule.sets)
         self.lit = self.schedule.operator.lit()
 
     @cached_property
@@ -100,8 +112,7 @@ class Bench:
 
         As coefficients and as images, weighted so that its noise is that of one bucket.
         """
-        parts = self.space.schedule.parts
-        totals = (part.patterns[:, 0, 0].double() for part in parts)
+        parts, totals = self.space.schedule.parts, self.space.totals
         sums = [
             part.adjoint(t / (t.norm() + 1e-300)) for part, t in zip(parts, totals, strict=True)
         ]
@@ -142,6 +153,8 @@ class Bench:
         return (frames * self.lit).mean() / self.lit.mean()
 
     def optics(self, first: int, frames: int) -> Optics:
+        if self.space.diagonal:
+            return Optics(self.schedule.operator, self.lit)
         sets = self.schedule.operator.matrix.unflatten(0, (self.schedule.sets, -1))
         return Optics(sets if len(sets) == 1 else sets[self.turns(first, frames)], self.lit)
 
@@ -160,7 +173,7 @@ class Bench:
         noise = noise * fit.amplitude / (unit * typical) ** 2
 
         # The error that is left lies just past the detail that the buckets resolve.
-        values, _ = space.eigen(fit.hyper, int(turns[0]))
+        values = space.variances(fit.hyper, int(turns[0]))
         shares = values / (values + space.ratio(fit.hyper) / math.sqrt(len(turns)))
         resolved = float(shares.sum() * seen.double().mean()) + 1
         octave = round(math.log2(resolved / float(self.lit.mean())))
@@ -215,6 +228,16 @@ class Bench:
     ) -> tuple[Tensor, float]:
         """Also the least noise that float32 can work with."""
         down, across = self._correlations(octave)
+        if self.space.diagonal:
+
+            def diagonal() -> Tensor:
+                eigen = (torch.linalg.eigh(matrix.double()) for matrix in (down, across))
+                roots = ((axes * values.relu().sqrt()).T for values, axes in eigen)
+                return self.schedule.operator.transformed(*roots).energies(self.lit.double())
+
+            errors = self.space.keep(("errors", self.grid, octave), diagonal, len(noise))
+            floor = 1e-6 * float(errors.max()) + 1e-12
+            return seen * (0.3 * errors + noise + floor).rsqrt(), floor
 
         def gram(turn: int) -> Tensor:
             part = self.schedule.parts[turn]

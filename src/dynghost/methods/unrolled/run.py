@@ -62,9 +62,8 @@ class Run:
     def coarse(self) -> tuple[Tensor, Tensor]:
         """The frames and the log of their errors on the working grid, in units of `scale`."""
         length = len(self.guess.spread)
-        count = max(1, -(-(length - _OVERLAP) // (_WINDOW - _OVERLAP)))
         both = torch.zeros(2, length, *self.bench.grid)
-        for window, fade in windows(length, -(-(length - _OVERLAP) // count) + _OVERLAP, _OVERLAP):
+        for window, fade in windows(length, _WINDOW, _OVERLAP, shortest=True):
             problem = self.bench.problem(self.guess, window, self.scale)
             optics = self.bench.optics(self.posterior.whole.first + window.start, len(fade))
             with torch.no_grad():
@@ -121,8 +120,11 @@ def held_out(network: "Unrolled", bench: Bench, posterior: Posterior) -> HeldOut
     ours = space.schedule.forward(space.coefficients(run.frames()), whole.first) / posterior.unit
 
     ratio, turns = space.ratio(hyper), bench.turns(whole.first, len(theirs)).tolist()
-    eigen = {turn: space.eigen(hyper, turn) for turn in set(turns)}
-    alone = {turn: 1 / (axes.square() @ (1 / (d + ratio))) for turn, (d, axes) in eigen.items()}
+    if space.diagonal:
+        alone = {0: space.variances(hyper, 0) + ratio}
+    else:
+        eigen = {turn: space.eigen(hyper, turn) for turn in set(turns)}
+        alone = {t: 1 / (axes.square() @ (1 / (d + ratio))) for t, (d, axes) in eigen.items()}
     unknown = (torch.stack([alone[turn] for turn in turns]) - ratio).clamp(min=0)
     noise = ratio * (1 if whole.weights is None else whole.weights)
     spread = space.from_nodes(run.guess.spread, bench.grid) / run.scale

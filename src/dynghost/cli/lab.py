@@ -1,0 +1,44 @@
+"""The options that say how a lab's files are read."""
+
+from typing import Annotated
+
+from dynghost.cli.options import option
+
+Column = Annotated[
+    str | None, option("The buckets' column: its name, or its number from 1.", metavar="NAME")
+]
+Trigger = Annotated[
+    str | None, option("Cut a raw trace at the edges of this column.", metavar="NAME")
+]
+Edge = Annotated[
+    str | None,
+    option("rising, falling, both; or high or low, for a gate. Found if left out.", metavar="NAME"),
+]
+SamplesPerPattern = Annotated[
+    float | None, option("Cut a raw trace evenly; may be fractional.", metavar="N")
+]
+Skip = Annotated[
+    float | None,
+    option("Settling time: samples, or below 1 the share of a pattern's.", metavar="N"),
+]
+Reference = Annotated[
+    str | None, option("Divide by this column or file, which watches the source.", metavar="NAME")
+]
+Decimal = Annotated[
+    str | None, option("point or comma, for text that doesn't show which.", metavar="NAME")
+]
+PatternAxis = Annotated[
+    str | None, option("first or last.  [default: first; in .mat, last]", metavar="NAME")
+]
+Shape = Annotated[str | None, option("The size of flattened patterns.", metavar="HxW")]
+PixelOrder = Annotated[
+    str | None,
+    option(
+        "row or column: of flattened patterns.  [default: row; in .mat, column]", metavar="NAME"
+    ),
+]
+Crop = Annotated[
+    str | None, option("Rows and columns of the patterns to keep.", metavar="TOP:BOTTOM,LEFT:RIGHT")
+]
+Bin = Annotated[int | None, option("Sum N by N pixels of the patterns.", metavar="N")]
+Pairs = Annotated[bool, option("Each pattern was followed by its complement.", "--pairs")]

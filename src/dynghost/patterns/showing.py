@@ -1,0 +1,111 @@
+"""Writing patterns for a rig to show: as numbered pictures, or as one array."""
+
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from dynghost.errors import InputError, choose, dimensions
+from dynghost.files.access import PathLike, check_output, make_folder
+from dynghost.files.exports import Export, export
+from dynghost.patterns.factored import Factored
+from dynghost.patterns.schedule import Schedule
+from dynghost.patterns.sources import load_patterns
+from dynghost.patterns.specs import check_dense, parse_shape
+
+ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".mat", ".tif", ".tiff")
+
+
+def export_patterns(
+    patterns: Any,
+    output: PathLike,
+    *,
+    canvas: str | None = None,
+    bits: int | None = None,
+    format: str | None = None,
+) -> str:
+    """Write an array file, or a new folder of pictures if `output` has no suffix.
+
+    `canvas` is the projector's width by height. It returns what was written, in words.
+    """
+    path = Path(output)
+    if not path.suffix or path.is_dir():
+        kind = choose("format", format or "png", {name: name for name in ("png", "bmp", "tif")})
+        return _write_folder(load_patterns(patterns), path, canvas, bits, kind)
+    check_output(path, ARRAY_SUFFIXES, [patterns])
+    if (canvas, bits, format) != (None,) * 3:
+        raise InputError(f"{path}: canvas, bits and format are for pictures; give -o a folder")
+    schedule = load_patterns(patterns)
+    shape = schedule.operator.count, *schedule.shape
+    check_dense("the patterns", shape, "write a folder of pictures, or lower count")
+    array = schedule.patterns.numpy()
+    array = array.T.swapaxes(0, 1) if path.suffix.lower() == ".mat" else array
+    export(path, Export.of(array, name="patterns"))
+    return f"{dimensions(array.shape)} values{_pairs(schedule)}"
+
+
+def _write_folder(
+    schedule: Schedule, path: Path, canvas: str | None, bits: int | None, kind: str
+) -> str:
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise InputError(
+            f"{path}: is not empty, and its files would be shown too; choose a new folder"
+        )
+    operator, (height, width) = schedule.operator, schedule.shape
+    across, down = (width, height) if canvas is None else parse_shape("canvas", canvas)
+    if not (zoom := min(down // height, across // width)):
+        raise InputError(
+            f"patterns of {height}x{width} don't fit a canvas {across} wide and {down} high; "
+            "lower size"
+        )
+    top, left = (down - zoom * height) // 2, (across - zoom * width) // 2
+    # The first few of a structured set have all its values.
+    some = (
+        operator.take(torch.arange(min(operator.count, 8)))
+        if isinstance(operator, Factored)
+        else operator.patterns
+    )
+    low, high = min(0.0, float(some.min())), float(some.max())
+    low = -high if operator.signed and isinstance(operator, Factored) else low
+    binary = bool(((some == low) | (some == high)).all()) and schedule.steps < 3
+    bits = choose("bits", str(bits or (1 if binary else 8)), {"1": 1, "8": 8})
+    if bits == 1 and not binary:
+        raise InputError("these patterns have shades of grey; use --bits 8")
+    make_folder(path.parent)
+    draft = path.absolute().with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        make_folder(draft)
+        sheet = np.zeros((down, across), bool if bits == 1 else np.uint8)
+        for number in range(operator.count):
+            pattern = operator.take(torch.tensor([number]))[0].numpy()
+            levels = ((pattern - low) * (255 / (high - low))).round().astype(np.uint8)
+            shown = levels.repeat(zoom, 0).repeat(zoom, 1)
+            sheet[top : top + zoom * height, left : left + zoom * width] = shown
+            Image.fromarray(sheet).save(
+                draft / f"pattern_{number:0{len(str(operator.count))}d}.{kind}"
+            )
+        if path.exists():
+            path.rmdir()
+        os.rename(draft, path)
+    except OSError as error:
+        raise InputError(
+            f"{path}: can't be written ({error.strerror}); free some space or choose another place"
+        ) from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    words = f"{operator.count} {bits}-bit pictures, {across} wide and {down} high{_pairs(schedule)}"
+    if canvas is not None:
+        crop = f"{top}:{top + zoom * height},{left}:{left + zoom * width}"
+        words += f"; to read them back, add --crop {crop} --bin {zoom}"
+    if low < 0:
+        words += "; negative values are shown dark, and pairs=true would measure them"
+    return words
+
+
+def _pairs(schedule: Schedule) -> str:
+    return ", each followed by its complement" * (schedule.steps == 2)

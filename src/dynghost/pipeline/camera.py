@@ -1,0 +1,206 @@
+"""`Reconstructor`: a method prepared once for a rig."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dynghost import detectors
+from dynghost.detectors import Analog, Detector, Readings
+from dynghost.errors import InputError, check_number, choose
+from dynghost.files.access import PathLike
+from dynghost.files.arrays import Array, as_array
+from dynghost.methods.base import Estimate, Method
+from dynghost.methods.catalogue import NETWORKS, SOLVERS, UNTRAINED
+from dynghost.methods.gp.fitting import MAX_DENSE
+from dynghost.methods.models import Model
+from dynghost.methods.networks.tied import TiedNetwork
+from dynghost.methods.solvers.base import Options
+from dynghost.patterns import Schedule, load_patterns
+from dynghost.patterns.schedule import TIMINGS
+from dynghost.pipeline.job import Job
+from dynghost.recordings import Reconstruction
+from dynghost.recordings.layout import for_schedule
+
+_LEAST_LIGHT = 0.05
+"""Where a blank scene has less than this share of its peak, frames are left black."""
+
+
+class Reconstructor:
+    """A method prepared once for a set of patterns. Call it on each recording's buckets.
+
+    `method` is that of `model`, by default `general`. `noise_std` and `full_scale` describe an
+    analog detector, in the units of its readings, which are `gain` times Σ pattern · frame.
+    `flat` holds the buckets of a blank scene. The options from `basis` on are for the solvers.
+    """
+
+    def __init__(
+        self,
+        patterns: Any,
+        method: str | None = None,
+        *,
+        model: PathLike | Model | None = None,
+        detector: PathLike | Detector = "analog",
+        noise_std: float | None = None,
+        full_scale: float | None = None,
+        timing: str = "auto",
+        stills: bool = False,
+        gain: float = 1.0,
+        flat: Any = None,
+        basis: str | None = None,
+        penalty: str | None = None,
+        nonnegative: bool | None = None,
+        weight: float | None = None,
+        iterations: int | None = None,
+    ) -> None:
+        solving = {name: value for name, value in locals().items() if name in vars(Options())}
+        self.detector = analog_options(detector, noise_std, full_scale)
+        self.timing = choose("timing", timing, {name: name for name in ("auto", *TIMINGS)})
+        check_number("gain", gain, -1e30, 1e30)
+        if abs(gain) < 1e-30:
+            raise InputError("gain is the reading for one unit of light, so it can't be 0")
+        self.stills, self.schedule = stills, load_patterns(patterns)
+        self.detector.check_patterns(self.schedule.operator)
+        # Float32 can't hold the squares of extreme units.
+        rms = self.schedule.operator.rms
+        lamp = 1.0 if 1e-6 < rms < 1e6 else 1 / max(rms, 1e-37)
+        self.settings, prepare, tied = _choose(method, model, solving)
+        # A tied network has learned the patterns as they were shown.
+        self._steps, self._factor = 1 if tied else self.schedule.steps, lamp / gain
+        used = self.schedule.scaled(lamp)
+        used = used if tied else used.differences()
+        exact = tied or (self.timing == "sequential" and used.count <= MAX_DENSE)
+        self.method = prepare(used.dense() if exact else used.quickest())
+        if self.timing not in ("auto", *self.method.timings):
+            raise InputError(
+                f"{self.settings['method']} takes each frame as frozen; "
+                "leave out --timing, or use --method gp"
+            )
+        self._evening: Tensor | None = None
+        if flat is not None:
+            blank = Reconstructor(self.schedule, "gp", detector=self.detector, gain=gain)
+            self._evening = _evening(blank, flat)
+
+    def __call__(self, buckets: Any, *, stills: bool | None = None) -> Reconstruction:
+        """`buckets` are (M,), (T, M) or (S, T, M), with NaN for a lost one."""
+        return self.job(buckets, stills=stills).result()
+
+    def job(self, buckets: Any, *, stills: bool | None = None, name: str = "buckets") -> Job:
+        """The checked buckets, to be reconstructed in memory or straight into a file."""
+        values, notes = for_schedule(as_array(buckets, name), name, self.schedule)
+        checked = check_buckets(values, name, self.schedule, self.detector)
+        alone = (self.stills if stills is None else stills) and not self.method.frame_by_frame
+        shape = (*values.shape[:-1], *self.schedule.shape)
+        job = Job(self._solve, checked, shape, self.settings, alone, self.method.frame_by_frame)
+        job.notes += notes
+        job.warnings += _saturation(checked, self.detector)
+        return job
+
+    def _read(self, buckets: Tensor) -> Readings:
+        return self.detector.weigh(buckets).differences(self._steps).scaled(self._factor)
+
+    def _solve(self, buckets: Tensor, first: int) -> Estimate:
+        return self._in_own_units(self.method(self._read(buckets), self.timing, first))
+
+    def _in_own_units(self, found: Estimate) -> Estimate:
+        noise = None if found.noise_std is None else found.noise_std / abs(self._factor)
+        found = replace(found, noise_std=noise, offset=found.offset / self._factor)
+        evening, std = self._evening, found.std
+        if evening is None:
+            return found
+        unlit = torch.where(evening == 0, math.inf, 0)
+        evened = std and (lambda: (std() * evening.abs()).nan_to_num(0, math.inf) + unlit)
+        return replace(found, frames=found.frames * evening, std=evened)
+
+
+def analog_options(
+    name: PathLike | Detector, noise_std: float | None, full_scale: float | None
+) -> Detector:
+    found = detectors.detector(name)
+    options = {"noise_std": noise_std, "full_scale": full_scale}
+    given = {option: value for option, value in options.items() if value is not None}
+    if isinstance(found, Analog):
+        return replace(found, snr=None, **given)
+    if given:
+        raise InputError(
+            f"{' and '.join(given)} is for the analog detector, not for a photon counter; "
+            "leave it out, or use --detector analog"
+        )
+    return found
+
+
+def check_buckets(buckets: Array, name: str, schedule: Schedule, detector: Detector) -> Tensor:
+    """Buckets (..., M) as (S, T, M) float64, if they can be reconstructed."""
+    values = torch.from_numpy(np.array(buckets, np.float64, order="C", ndmin=3))
+    detector.check_readings(values, name)
+    light = detector.read(values).values
+    if light.isnan().all():
+        cause = "NaN" if values.isnan().all() else "lost or saturated"
+        raise InputError(f"{name}: every bucket is {cause}; check the recording and the detector")
+    if light.nan_to_num().abs_().max() > 1e30 * schedule.operator.rms:
+        raise InputError(f"{name}: is over 1e30 times the patterns; check the units of both")
+    return values
+
+
+def _choose(
+    method: str | None, model: PathLike | Model | None, solving: dict[str, Any]
+) -> tuple[dict[str, Any], Callable[[Schedule], Method], bool]:
+    """The settings, what prepares the method, and whether it is tied to its patterns."""
+    if method is not None:
+        method = choose("method", method, {name: name for name in (*UNTRAINED, *NETWORKS)})
+    if solving := {name: value for name, value in solving.items() if value is not None}:
+        if method is None or method not in SOLVERS or model is not None:
+            raise InputError(
+                f"{next(iter(solving))} is for the solvers; "
+                f"leave it out, or use --method {', '.join(SOLVERS)} and no --model"
+            )
+        solver, options = SOLVERS[method], Options(**solving)
+        return {"method": method, **solving}, lambda schedule: solver(schedule, options), False
+    if model is None:
+        if method is not None and method in UNTRAINED:
+            return {"method": method}, UNTRAINED[method], False
+        if method not in (None, "unrolled"):
+            raise InputError(f"{method} needs --model FILE; make one with `dynghost train`")
+        model = "general"
+    name = "model" if isinstance(model, Model) else os.fspath(model)
+    loaded = model if isinstance(model, Model) else Model.load(model)
+    if method not in (None, loaded.method):
+        raise InputError(f"{name}: is a {loaded.method} model, not {method}; leave out one of them")
+
+    def prepare(schedule: Schedule) -> Method:
+        try:
+            return loaded.network.prepare(schedule)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+
+    return (
+        {"method": loaded.method, "model": name},
+        prepare,
+        isinstance(loaded.network, TiedNetwork),
+    )
+
+
+def _evening(blank: Reconstructor, flat: Any) -> Tensor:
+    """1 over the light that falls on a blank scene, (H, W)."""
+    job = blank.job(flat, name="flat")
+    light = sum(torch.from_numpy(chunk["frames"]).double().sum(0) for chunk in job.chunks())
+    light = torch.as_tensor(light) / math.prod(job.shape[:-2])
+    peak = light.flatten()[light.abs().argmax()]
+    if peak == 0:
+        raise InputError("flat: holds no light; record a blank scene with the source on")
+    return torch.where(light / peak > _LEAST_LIGHT, 1 / light, 0).float()
+
+
+def _saturation(buckets: Tensor, detector: Detector) -> list[str]:
+    saturated = detector.read(buckets).values.isnan() & ~buckets.isnan()
+    worst = float(saturated.sum(-1).max()) / buckets.shape[-1]
+    message = (
+        f"up to {worst:.0%} of a frame's buckets are saturated and were left out, "
+        "so it may come out too dark; use less light or gain"
+    )
+    return [message] if worst > 0.1 else []

@@ -1,0 +1,114 @@
+"""`info`: what is in a file, and how it would be read."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dynghost import detectors
+from dynghost.detectors.catalogue import describe
+from dynghost.errors import InputError, dimensions
+from dynghost.files.access import PathLike
+from dynghost.files.arrays import open_variables
+from dynghost.files.pictures import STILL_SUFFIXES, VIDEO_SUFFIXES, read_pictures
+from dynghost.files.variables import Variable
+from dynghost.methods.models import SHIPPED, Model
+from dynghost.patterns import Schedule
+from dynghost.patterns.sources import Storage, is_spec, load_patterns, stack_layout
+from dynghost.pipeline.reconstruction import read_inputs, take_options
+from dynghost.recordings import Recording
+from dynghost.recordings.layout import is_clock
+from dynghost.recordings.recording import is_recording
+
+_SMALL = 2**24
+"""Larger arrays are described from their headers alone."""
+
+
+def info(file: PathLike, patterns: Any = None, **options: Any) -> str:
+    """Describe a file, folder, spec or model. With `patterns`, also how it would be read."""
+    options = {name: value for name, value in options.items() if value is not None}
+    lines = list(_contents(os.fspath(file), dict(options), patterns is None))
+    if patterns is not None:
+        inputs = read_inputs(file, patterns, **options)
+        frames, lost = dimensions(inputs.buckets.shape[:-1] or [1]), np.isnan(inputs.buckets).sum()
+        facts = f"{frames} frame(s) under {_patterns(inputs.schedule)}, {lost} bucket(s) lost"
+        lines.append("; ".join([f"It would be read as {facts}", *inputs.notes]))
+    return "\n".join(lines)
+
+
+def _contents(name: str, options: dict[str, Any], alone: bool) -> Iterator[str]:
+    path, suffix = Path(name), Path(name).suffix.lower()
+    if suffix == ".safetensors" or (name.lower() in SHIPPED and not path.exists()):
+        model = Model.load(name)
+        yield f"{name}: a model for {model.method}, of {model.parameters:,} parameters"
+        keys = ("scenes", "patterns", "from", "seed", "steps_run", "best")
+        yield from (
+            f"  {key}: {model.settings[key]}" for key in keys if model.settings.get(key) is not None
+        )
+    elif suffix == ".toml":
+        yield f"{name}: a detector, {describe(detectors.detector(name))}"
+    elif suffix in VIDEO_SUFFIXES + STILL_SUFFIXES:
+        sizes = [picture.shape for picture in read_pictures(path)] or [(0, 0)]
+        yield f"{name}: {len(sizes)} picture(s) of {dimensions(sizes[0])}, for use as a scene"
+    elif is_spec(name):
+        yield f"{name}: a spec of {_patterns(load_patterns(name))}"
+    elif is_recording(path):
+        made = Recording.load(path, truth=False)
+        yield f"{name}: a recording of {dimensions(made.buckets.shape)} buckets"
+        yield f"  {_range(made.buckets)[2:]}"
+        yield f"  under {_patterns(made.schedule(name))}"
+        yield f"  detector: {describe(made.detector)}"
+        yield from (
+            f"  {key}: {value}" for key, value in made.settings.items() if value is not None
+        )
+    else:
+        chosen, every = open_variables(name, "", options.get("decimal"))
+        storage = take_options(Storage, options)
+        for variable in (chosen if len(chosen) < sum(v.numeric for v in every) else every)[:50]:
+            yield from _variable(variable, storage if alone else None)
+
+
+def _variable(variable: Variable, storage: Storage | None) -> Iterator[str]:
+    if not variable.numeric:
+        yield f"{variable}: no array of numbers"
+        return
+    shape = variable.shape
+    values = variable.read() if math.prod(shape) <= _SMALL else None
+    choice = f" with {variable.choice}" if variable.choice else ""
+    yield f"{variable}{choice}: {dimensions(shape)} {variable.dtype.name}{_range(values)}"
+    yield from (f"  {note}" for note in variable.notes)
+    if values is not None and len(shape) == 2 and 1 < shape[1] <= 8 < shape[0]:
+        for k, labels in enumerate(variable.labels or [()] * shape[1]):
+            clock = ": a time or index, left out" * is_clock(values[:, k], labels)
+            names = "".join(f" {label!r}" for label in labels)
+            yield f"  column {k + 1}{names}{_range(values[:, k])}{clock}"
+    if storage is None:
+        return
+    if math.prod(shape) == max(shape, default=1):
+        yield "  as buckets: one trace, cut into frames by the number of patterns"
+    elif len(shape) <= 3:
+        frames = f"{dimensions(shape[:-1])} frames of {shape[-1]}"
+        yield f"  as buckets: {frames}, if there are that many patterns; add --patterns to see"
+    try:
+        yield f"  as patterns: {stack_layout(variable, storage)}"
+    except InputError:
+        yield from ["  as patterns: flattened, so they need --shape HxW"] * (
+            len(shape) == 2 and min(shape) > 8
+        )
+
+
+def _range(values: Any) -> str:
+    if values is None or np.isnan(values).all():
+        return ""
+    lost = np.isnan(values).sum()
+    span = f", from {float(np.nanmin(values)):.4g} to {float(np.nanmax(values)):.4g}"
+    return span + f", {lost} lost" * bool(lost)
+
+
+def _patterns(schedule: Schedule) -> str:
+    sets = f"{schedule.sets} sets of " * (schedule.sets > 1)
+    runs = {1: "", 2: " in pairs"}.get(schedule.steps, f" in {schedule.steps} phase steps")
+    return f"{sets}{schedule.count} patterns of {dimensions(schedule.shape)}{runs}"

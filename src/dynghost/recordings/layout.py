@@ -1,0 +1,102 @@
+"""From an array of any likely shape to frames of buckets."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from dynghost.errors import AmbiguousError, InputError, dimensions
+from dynghost.files.arrays import Array
+from dynghost.patterns import Schedule
+from dynghost.patterns.grids import Shape
+
+_CLOCK = re.compile(
+    r"(t|s|ms|us|x|n|i|#|no\.?|nr\.?|id|idx|index|unnamed.*|time.*|.*time|zeit|seconds?|x-axis"
+    r"|(frame|sample|pattern)[ _]?(no\.?|number|index|id)?)\s*([(\[/].*|_m?u?s)?",
+    re.IGNORECASE,
+)
+
+
+def in_frames(
+    values: Array, name: str, count: int, steps: int = 1, table: Shape | None = None
+) -> tuple[Array, list[str]]:
+    """Buckets (M,), (T, M) or (S, T, M) for `count` patterns, and what was done to get them.
+
+    >>> in_frames(np.arange(5.0), "b", 3)
+    (array([[ 0.,  1.,  2.],
+           [ 3.,  4., nan]]), ['the last frame has only 2 of its 3 buckets'])
+    """
+    shape = values.shape
+    if table and steps == 1 and shape[-2:] == table and values.ndim <= 4:
+        return _from_table(values, count)
+    if 1 <= values.ndim <= 3 and shape[-1] == count:
+        return values, []
+    if steps > 1 and 2 <= values.ndim <= 4 and shape[-2:] == (count // steps, steps):
+        return values.reshape(*shape[:-2], count), [f"{steps} columns as the steps of each pattern"]
+    flat = values.ndim == 1 or (values.ndim == 2 and 1 in shape)
+    if steps > 1 and values.ndim == 2 and shape[1] == steps and values.size >= count:
+        flat = True
+    if flat and values.size >= count:
+        frames, rest = divmod(values.size, count)
+        if not rest:
+            return values.reshape((frames, count) if frames > 1 else count), []
+        if rest == 1 and values.flat[0] == 0 != values.flat[1]:  # As pandas heads a column.
+            raise AmbiguousError(
+                f"{name}: has one value over whole frames, and its first, 0, may be a heading; "
+                "delete the first or the last"
+            )
+        lost = np.full(count - rest, np.nan)
+        whole = np.concatenate([values.ravel(), lost]).reshape(-1, count)
+        return whole, [f"the last frame has only {rest} of its {count} buckets"]
+    if values.ndim in (2, 3) and shape[0] == count:
+        return values.T, ["turned, with a frame in each column"]
+    if steps > 1 and shape == (steps, count // steps):
+        return values.T.ravel(), [f"{steps} rows as the steps of each pattern"]
+    way_out = "check that they belong together"
+    if steps == 1 and (shape[-2:] == (count, 2) or 2 * count in shape):
+        way_out = "if each was followed by its complement, add --pairs"
+    held = f"{values.size} buckets" if flat else f"shape {dimensions(shape)}"
+    raise InputError(f"{name}: has {held}, but there are {count} patterns; {way_out}")
+
+
+def for_schedule(values: Array, name: str, schedule: Schedule) -> tuple[Array, list[str]]:
+    table = schedule.shape if schedule.table else None
+    return in_frames(values, name, schedule.count, schedule.steps, table)
+
+
+def is_clock(column: Array, labels: Sequence[str] = ()) -> bool:
+    """True for a time or an index: by its name, or because it counts evenly.
+
+    >>> is_clock(np.array([0, 1, 2, 0, 1, 2])), is_clock(np.array([3, 1, 4, 1, 5, 9]))
+    (True, False)
+    """
+    column = column.astype(float)
+    if not np.isfinite(column).all():
+        return False
+    steps = np.diff(column)
+    rising = bool((steps >= 0).all())
+    if any(_CLOCK.fullmatch(label) for label in labels[:1]):
+        return len(steps) == 0 or bool((steps >= 0).mean() > 0.7)
+    if len(steps) == 0:
+        return False
+    counts = column[0] in (0, 1) and steps.any()
+    if counts and (((steps == 1) | (column[1:] == column[0])).all() and (steps == 1).mean() > 0.7):
+        return True
+    if counts and rising and steps.max() == 1 and (column % 1 == 0).all():
+        return True
+    usual = np.median(steps)
+    even = usual > 0 and len(steps) > 1 and np.abs(steps - usual).max() < 1e-3 * usual
+    return bool(even or (rising and usual > 0 and len(steps) >= 24))
+
+
+def _from_table(values: Array, count: int) -> tuple[Array, list[str]]:
+    """Last rows and columns that are zero in every frame were not measured."""
+    filled: Array = np.nan_to_num(values).reshape(-1, *values.shape[-2:]).astype(bool).max(0)
+    rows, columns = (int(np.flatnonzero(filled.any(axis)).max(initial=-1)) + 1 for axis in (1, 0))
+    measured = values.astype(np.float64)
+    if rows:
+        measured[..., rows:, :] = measured[..., columns:] = np.nan
+    notes = [f"the first {rows}x{columns} of the table as measured"] * bool(
+        rows and rows * columns < filled.size
+    )
+    return measured.reshape(*values.shape[:-2], -1)[..., :count], notes

@@ -1,0 +1,109 @@
+"""Cutting an oversampled trace into buckets."""
+
+import numpy as np
+
+from dynghost.errors import InputError
+from dynghost.files.arrays import Array
+
+EDGES = ("rising", "falling", "both", "high", "low")
+Spans = tuple[Array, Array]
+"""The first sample of each bucket, and the one after its last."""
+
+
+def even_spans(samples: int, period: float) -> Spans:
+    """Sample n belongs to bucket ⌊n / period⌋. A last bucket that is well short is left out.
+
+    >>> even_spans(11, 2.5)
+    (array([0, 3, 5, 8]), array([ 3,  5,  8, 10]))
+    """
+    count = int((samples + min(1, period / 2)) / period + 1e-9)
+    ends = np.ceil(np.arange(count + 1) * period - 1e-9).astype(int).clip(max=samples)
+    return ends[:-1], ends[1:]
+
+
+def triggered_spans(
+    signal: Array, trigger: Array, edge: str | None, count: int
+) -> tuple[Spans, str]:
+    """The spans that a trigger marks for frames of `count` buckets, and how, in words."""
+    high = _levels(trigger)
+    changes = np.flatnonzero(np.diff(high)) + 1
+    if len(changes) < 3:
+        raise InputError("the trigger has next to no edges; check which column it is")
+    bounds = np.concatenate([[0], changes, [len(high)]])
+    up = high[bounds[:-1]]
+    edge = edge or _kind(signal, bounds, up)
+    if edge in ("high", "low"):
+        kept = up == (edge == "high")
+        starts, stops = bounds[:-1][kept], bounds[1:][kept]
+    else:
+        starts = bounds[:-1] if edge == "both" else bounds[:-1][up == (edge == "rising")]
+        stops = np.append(starts[1:], len(high))
+    usual = float(np.median(stops - starts))
+    shortest = int(np.quantile(stops - starts, 0.25))
+    # The trace may begin and end in the middle of a pattern, or with the rig idle.
+    first = int(starts[0] == 0 and abs(stops[0] - usual) > 0.2 * usual + 1)
+    last = len(starts) - int(stops[-1] - starts[-1] < 0.5 * usual)
+    starts, stops = starts[first:last], stops[first:last]
+    words = (
+        f"while the trigger is {edge}" if edge in ("high", "low") else f"at {edge} trigger edges"
+    )
+    if len(starts) % count and edge not in ("high", "low"):
+        mended = _with_missed(starts, usual, count)
+        words += f", with {len(mended) - len(starts)} missed one(s) put in" * (
+            len(mended) > len(starts)
+        )
+        starts, stops = mended, np.append(mended[1:], stops[-1])
+    # After a frame's last pattern the rig may rest, and show something else.
+    rests = (np.arange(len(starts)) % count == count - 1) | (stops == len(high))
+    stops = np.where(rests, np.minimum(stops, starts + shortest), stops)
+    return (starts, stops), words
+
+
+def average(trace: Array, spans: Spans, skip: float) -> Array:
+    """Each span's mean, without its first `skip` samples or, below 1, that share of it."""
+    starts, stops = spans
+    settled = starts + np.ceil(skip if skip >= 1 else skip * (stops - starts)).astype(int)
+    if not (settled < stops).any():
+        raise InputError("no samples are left for a bucket; lower --skip, or check the trigger")
+    known, edges = ~np.isnan(trace), np.stack([np.minimum(settled, stops), stops], 1).ravel()
+    sums, counts = (
+        np.add.reduceat(np.append(v, 0), edges)[::2] for v in (np.where(known, trace, 0), known)
+    )
+    return np.where((settled < stops) & (counts > 0), sums / np.maximum(counts, 1), np.nan)
+
+
+def _levels(trigger: Array) -> Array:
+    """True where it is high, with hysteresis so that noise and ringing make no edges."""
+    low, high = np.nanquantile(trigger, [0.001, 0.999])
+    if high - low < 0.3 * (np.nanmax(trigger) - np.nanmin(trigger)):  # Very short pulses.
+        low, high = np.nanmin(trigger), np.nanmax(trigger)
+    above, below = trigger > low + 0.65 * (high - low), trigger < low + 0.35 * (high - low)
+    decided = np.maximum.accumulate(np.where(above | below, np.arange(len(trigger)), 0))
+    return np.asarray(above[decided])
+
+
+def _kind(signal: Array, bounds: Array, up: Array) -> str:
+    """Short pulses start a pattern. Otherwise the signal shows at which edges it changes."""
+    lengths = np.diff(bounds)
+    duty = np.median(lengths[up]) / (np.median(lengths[up]) + np.median(lengths[~up]))
+    if not 0.35 < duty < 0.65:
+        return "rising" if duty < 0.5 else "high"
+    means = average(signal, (bounds[:-1], bounds[1:]), 0.49 * (lengths.min() > 1))
+    jumps = np.abs(np.diff(means))
+    rising, falling = (np.nanmedian(jumps[up[1:] == state]) for state in (True, False))
+    lit, unlit = (np.nanmedian(np.abs(np.diff(means[up == state]))) for state in (True, False))
+    if min(lit, unlit) < 0.3 * max(lit, unlit):
+        return "high" if lit > unlit else "low"
+    if min(rising, falling) < 0.3 * max(rising, falling):
+        return "rising" if falling < rising else "falling"
+    return "both"
+
+
+def _with_missed(starts: Array, usual: float, count: int) -> Array:
+    """Put in the edges of gaps that last whole periods, if that gives whole frames."""
+    mended = [starts[0]]
+    for start, stop in zip(starts[:-1].tolist(), starts[1:].tolist(), strict=True):
+        periods = (stop - start) / usual
+        missed = len(mended) % count and periods > 1.5 and abs(periods - round(periods)) < 0.25
+        mended += np.linspace(start, stop, round(periods) + 1 if missed else 2)[1:].round().tolist()
+    return np.array(mended, int) if len(mended) % count == 0 else starts
