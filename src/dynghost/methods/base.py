@@ -1,8 +1,9 @@
 """The one interface of every reconstruction method."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -42,6 +43,27 @@ class Method(ABC):
     @abstractmethod
     def __call__(self, readings: Readings, timing: str = "auto", first: int = 0) -> Estimate:
         """Reconstruct readings (T, M), of frames numbered from `first`."""
+
+    def stream(self, timing: str) -> "Stream":
+        return Stream(self, timing, 1 if self.frame_by_frame else 8)
+
+
+class Stream:
+    """Takes one frame after another. This one runs the method again on the last `length`."""
+
+    def __init__(self, method: Method, timing: str, length: int) -> None:
+        self.method, self.timing = method, "frozen" if timing == "auto" else timing
+        self._recent, self._count = deque[Readings](maxlen=length), 0
+
+    def push(self, readings: Readings) -> Estimate:
+        """Readings (1, M) → the newest frame (1, H, W)."""
+        self._recent.append(readings)
+        self._count += 1
+        parts = zip(*self._recent, strict=True)
+        window = Readings(*(None if part[0] is None else torch.cat(part) for part in parts))  # type: ignore[arg-type]
+        found = self.method(window, self.timing, self._count - len(self._recent))
+        std, misfit = (whole and (lambda f=whole: f()[-1:]) for whole in (found.std, found.misfit))
+        return replace(found, frames=found.frames[-1:], std=std, misfit=misfit)
 
 
 def blacken(frames: Tensor, buckets: Tensor) -> Tensor:

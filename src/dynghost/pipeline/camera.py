@@ -12,10 +12,10 @@ from torch import Tensor
 
 from dynghost import detectors
 from dynghost.detectors import Analog, Detector, Readings
-from dynghost.errors import InputError, check_number, choose
+from dynghost.errors import InputError, check_number, choose, dimensions
 from dynghost.files.access import PathLike
 from dynghost.files.arrays import Array, as_array
-from dynghost.methods.base import Estimate, Method
+from dynghost.methods.base import Estimate, Method, Stream
 from dynghost.methods.catalogue import NETWORKS, SOLVERS, UNTRAINED
 from dynghost.methods.gp.fitting import MAX_DENSE
 from dynghost.methods.models import Model
@@ -82,6 +82,7 @@ class Reconstructor:
                 "leave out --timing, or use --method gp"
             )
         self._evening: Tensor | None = None
+        self._stream: Stream | None = None
         if flat is not None:
             blank = Reconstructor(self.schedule, "gp", detector=self.detector, gain=gain)
             self._evening = _evening(blank, flat)
@@ -89,6 +90,39 @@ class Reconstructor:
     def __call__(self, buckets: Any, *, stills: bool | None = None) -> Reconstruction:
         """`buckets` are (M,), (T, M) or (S, T, M), with NaN for a lost one."""
         return self.job(buckets, stills=stills).result()
+
+    def push(self, buckets: Any) -> Reconstruction:
+        """The next frame (H, W) of a live recording, from its buckets (M,) and earlier ones."""
+        values = as_array(buckets, "buckets")
+        if values.size != self.schedule.count:
+            raise InputError(
+                f"buckets: has shape {dimensions(values.shape)}; "
+                f"push the {self.schedule.count} buckets of one frame"
+            )
+        values = for_schedule(values, "buckets", self.schedule)[0]
+        row = torch.from_numpy(np.array(values, np.float64).reshape(1, -1))
+        if not row.isnan().all():
+            self.detector.check_readings(row, "buckets")
+        if self._stream is None:
+            method, timing = self.method, self.timing
+            self._stream = Stream(method, timing, 1) if self.stills else method.stream(timing)
+        found = self._in_own_units(self._stream.push(self._read(row)))
+        std, misfit = (
+            part and (lambda f=part: f()[0].numpy()) for part in (found.std, found.misfit)
+        )
+        return Reconstruction(
+            found.frames[0].numpy(),
+            {**self.settings, "timing": found.timing},
+            found.noise_std,
+            std,
+            misfit,
+            lambda: _saturation(row, self.detector) + found.doubts(),
+            found.offset,
+        )
+
+    def reset(self) -> None:
+        """Make the next `push` the first of a new recording."""
+        self._stream = None
 
     def job(self, buckets: Any, *, stills: bool | None = None, name: str = "buckets") -> Job:
         """The checked buckets, to be reconstructed in memory or straight into a file."""

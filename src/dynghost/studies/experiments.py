@@ -47,10 +47,15 @@ _CLASSICAL = [Untrained("dgi"), Untrained("pinv"), *map(Tuned, SOLVERS), _GP]
 _NETWORKS = [_trained(name, method=name) for name in ("cnn", "unet", "ghost-gpt", "dynghost")]
 _GENERAL, _DIGITS = (Shipped(f"unrolled, {name}", name) for name in ("general", "digits"))
 _ON_KVASIR = _trained(
-    "unrolled, fine-tuned", method="unrolled", from_="general", snr=70, steps=1500
+    "unrolled, fine-tuned",
+    method="unrolled",
+    from_="general",
+    snr=70,
+    steps=2000,
+    set={"learning_rate": 1.2e-3, "validations": 4},
 )
-_COUNTING = {"detector": "snspd", "photons": 100}
-_BASE = _trained("base model", relative_noise=0.05)
+_COUNTING = {"detector": "snspd", "photons": 100, "steps": 3000}
+_BASE = _trained("base model", relative_noise=0.05, steps=3000)
 _QUANTUM = _trained("quantum model", normalisation="anscombe", **_COUNTING)
 _ALL = [*_CLASSICAL, *_NETWORKS, _GENERAL]
 _IN_TIME = [_GP, *_NETWORKS[2:], _DIGITS]

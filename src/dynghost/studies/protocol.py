@@ -37,8 +37,8 @@ class Dataset(NamedTuple):
 DATASETS = {
     "Moving MNIST": Dataset("fibre", "mnist", 4000),
     "Kvasir": Dataset("fibre", "kvasir", 4000),
-    "Real video": Dataset("speckle", "mixed", 2500, "visible"),
-    "Infrared video": Dataset("speckle", "mixed", 2500, "infrared"),
+    "Real video": Dataset("speckle", "mixed", 2000, "visible"),
+    "Infrared video": Dataset("speckle", "mixed", 2000, "infrared"),
 }
 
 

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from dynghost.detectors import Readings
-from dynghost.methods.base import Estimate, Method
-from dynghost.methods.gp.fitting import MAX_SEARCHED
+from dynghost.methods.base import Estimate, Method, Stream
+from dynghost.methods.gp.fitting import MAX_DENSE, MAX_SEARCHED
 from dynghost.methods.gp.offset import fit_with_offset
 from dynghost.methods.gp.posterior import Posterior
 from dynghost.methods.gp.prior import LENGTHS, SMOOTHNESS, Hyper, Space
+from dynghost.methods.gp.stream import GaussianStream
 from dynghost.methods.gp.trust import blank_frames
 from dynghost.patterns import Schedule
 from dynghost.patterns.schedule import TIMINGS
@@ -71,6 +72,14 @@ class GaussianProcess(Method):
             doubts,
             main.posterior.offset,
         )
+
+    def stream(self, timing: str) -> Stream:
+        space = self.space
+        if space.diagonal or space.count > MAX_DENSE:
+            return Stream(self, timing, 1)
+        if space.schedule.sets > 1 or timing == "sequential":
+            return super().stream(timing)
+        return GaussianStream(self)
 
     def solve(self, readings: Readings, timing: str, first: int) -> Part:
         """Reconstruct frames that one prior can serve."""

@@ -85,6 +85,12 @@ class Posterior:
         other.whole = self.whole.part(slice(start, start + frames))
         return other
 
+    def over(self, buckets: Tensor) -> "Posterior":
+        """Other buckets (T, M) of equal noise, under the same fit."""
+        other = copy.copy(self)
+        other.whole = Window((buckets - self.offset) / self.unit, None, 0)
+        return other
+
     def without(self, patterns: Tensor) -> "Posterior":
         """The same fit, with the buckets of these patterns lost."""
         other = copy.copy(self)

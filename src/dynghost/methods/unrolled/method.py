@@ -1,15 +1,20 @@
 """The `unrolled` method."""
 
+import copy
 from typing import TYPE_CHECKING
 
+import torch
+
 from dynghost.detectors import Readings
-from dynghost.methods.base import blacken
+from dynghost.methods.base import Stream, blacken
 from dynghost.methods.gp.fitting import MAX_DENSE
 from dynghost.methods.gp.method import GaussianProcess, Part
 from dynghost.methods.gp.offset import fit_with_offset
 from dynghost.methods.gp.posterior import Posterior
+from dynghost.methods.gp.stream import GaussianStream
 from dynghost.methods.unrolled.problem import Bench
 from dynghost.methods.unrolled.run import Run, held_out
+from dynghost.methods.unrolled.stream import UnrolledStream
 from dynghost.methods.unrolled.timing import smear
 from dynghost.patterns import Schedule
 
@@ -28,9 +33,14 @@ class UnrolledMethod(GaussianProcess):
 
     def __init__(self, schedule: Schedule, network: "Unrolled") -> None:
         super().__init__(schedule)
-        self.network = network.eval()
+        self.network = copy.deepcopy(network).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         solvable = schedule.count <= MAX_DENSE or self.space.diagonal
         self.bench = Bench(self.space, network.sizes.side) if solvable else None
+
+    def stream(self, timing: str) -> Stream:
+        plain = super().stream(timing)
+        quick = isinstance(plain, GaussianStream)
+        return UnrolledStream(self, self.bench) if quick and self.bench else plain
 
     def solve(self, readings: Readings, timing: str, first: int) -> Part:
         posterior = fit_with_offset(self.space, readings, timing, first)

@@ -68,12 +68,14 @@ def refine(frames: Tensor, lit: Tensor, shifts: Shifts) -> Shifts:
     aligned = shifts.undo(frames)
     template = shifts.template(aligned)
     slopes = torch.stack(torch.gradient(template[:, 0], dim=(-2, -1)), -1).flatten(1, 2)[:, None]
-    inside = -functional.max_pool2d(-(shifts.cover(True) > 0.98).float(), 3, 1, 1)
+    covered = ((m.sum(-2) > 0.99).float() for m in (shifts.down, shifts.across))
+    down, across = (-functional.max_pool1d(-part, 3, 1, 1) for part in covered)
+    inside = down[..., :, None] * across[..., None, :]
     weighted = (inside * shifts.undo(lit) * _taper(frames)).flatten(-2)[..., None, :] * slopes.mT
     normal = weighted @ slopes
     damping = 0.01 * normal.diagonal(0, -2, -1).sum(-1) + 1e-20
     normal = normal + damping[..., None, None] * torch.eye(2, device=frames.device)
-    step = torch.linalg.solve(normal, weighted @ (template - aligned).flatten(-2)[..., None])
+    step = torch.linalg.solve_ex(normal, weighted @ (template - aligned).flatten(-2)[..., None])[0]
     path = shifts.offsets + step[..., 0].clamp(-3, 3)
     return Shifts(path - path.mean(1, keepdim=True), frames.shape)
 

@@ -6,16 +6,15 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from dynghost.errors import check_number
 from dynghost.methods.base import Method
 from dynghost.methods.networks.base import Network
 from dynghost.methods.unrolled import motion
-from dynghost.methods.unrolled.data_step import correction
 from dynghost.methods.unrolled.method import UnrolledMethod
+from dynghost.methods.unrolled.passage import Passage
 from dynghost.methods.unrolled.problem import FACTS, Optics, Problem
-from dynghost.methods.unrolled.refiner import PATCH, Refiner
+from dynghost.methods.unrolled.refiner import Refiner
 from dynghost.patterns import Schedule
 
 
@@ -55,50 +54,17 @@ class Unrolled(Network):
 
     def forward(self, problem: Problem, optics: Optics) -> tuple[Tensor, Tensor]:
         """Frames (S, T, h, w), before their negative part is cut, and the log of their error."""
-        frames, typical, spread = problem.start, problem.typical, problem.spread
-        (count, length), (height, width) = frames.shape[:2], frames.shape[2:]
-        padding = (0, -width % (4 * PATCH), 0, -height % (4 * PATCH))
-
-        def padded(maps: list[Tensor]) -> Tensor:
-            stacked = torch.stack(maps, 2).flatten(0, 1)
-            return functional.pad(stacked, padding, "replicate") if any(padding) else stacked
-
-        doubt = (
-            functional.avg_pool2d(padded([spread, spread / typical]), PATCH).clamp(min=1e-4).log()
-        )
-        facts = problem.facts.repeat_interleave(length, 0)[..., None, None]
-        facts = torch.cat(
-            [doubt[:, :1] / 2 + 1, doubt[:, 1:], facts.expand(-1, -1, *doubt.shape[2:])], 1
-        )
-        facts = facts.contiguous(memory_format=torch.channels_last)
-        blur_down = problem.down / problem.down.sum(-1, keepdim=True)
-        blur_across = problem.across / problem.across.sum(-2, keepdim=True)
-
-        change, memory = torch.zeros_like(frames), None
-        for stage, refiner in enumerate(self.refiners):
+        frames, passage = problem.start, Passage(self, problem)
+        for stage in range(len(self.refiners)):
             with torch.autocast(frames.device.type, enabled=False):
                 if stage == 0:
                     shifts = motion.search(frames, optics.lit)
                 shifts = motion.refine(frames, optics.lit, shifts)
                 toward = shifts.disagreement(frames)
-                detail = frames - blur_down @ frames @ blur_across
-            # Errors are seen, and changes made, in units of gp's own error.
-            relative = [detail * (0.3 / typical), toward * (0.5 / typical), 0.5 * change]
-            maps = padded([2 * frames - 1, *(3 * part.tanh() for part in relative)])
-            out, memory = refiner(maps, facts, memory, length)
-            out = out[..., :height, :width].float().unflatten(0, (count, length)).unbind(2)
-            frames = frames.addcmul(spread, out[0]).addcmul(
-                out[1].tanh(), 2 * typical * relative[1].tanh()
-            )
+            frames, errors = passage.refine(stage, frames, toward)
             if stage < len(self.refiners) - 1:
-                frames = frames.clamp(0, 1 if self.sizes.unit_range else None)
-                sizes = [(out[k + 2] - bias).sigmoid() * 2 for k, bias in enumerate((2, 1, 3))]
-                with torch.autocast(frames.device.type, enabled=False):
-                    change = correction(
-                        frames, sizes, shifts, problem, optics, self.sizes.data_steps
-                    )
-                frames = frames.addcmul(typical, change)
-        return frames, spread.log() + out[2]
+                frames = passage.correct(frames, errors, shifts, optics)
+        return frames, errors[0]
 
     def prepare(self, schedule: Schedule) -> Method:
         return UnrolledMethod(schedule, self)

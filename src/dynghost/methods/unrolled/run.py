@@ -1,5 +1,6 @@
 """The network on one sequence: from gp's answer to frames, their errors and a held-out check."""
 
+import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,13 +10,14 @@ from torch import Tensor
 from dynghost.methods.base import windows
 from dynghost.methods.gp.posterior import Posterior
 from dynghost.methods.gp.trust import holds_picture, ordinary_patterns
-from dynghost.methods.unrolled.problem import Bench
+from dynghost.methods.unrolled.problem import Bench, Guess, Problem
 from dynghost.patterns.grids import enlarge
 
 if TYPE_CHECKING:
     from dynghost.methods.unrolled.network import Unrolled
 
-_WINDOW, _OVERLAP = 14, 2
+_WINDOW, _OVERLAP = 18, 2
+_BATCH = 2**18
 BLACK = 0.04
 """The share of a scene's brightest value below which a pixel is black."""
 _GAIN_ERROR = 0.01
@@ -44,6 +46,17 @@ class Run:
         if self.bounded:
             self.scale = 1 / posterior.unit
 
+    def with_result(self, guess: Guess, scale: float, coarse: tuple[Tensor, Tensor]) -> "Run":
+        """For frames that went through the network elsewhere."""
+        other = copy.copy(self)
+        other.posterior, other.guess, other.scale, other.coarse = (
+            guess.posterior,
+            guess,
+            scale,
+            coarse,
+        )
+        return other
+
     @property
     def signed(self) -> bool:
         """True if the scene is surely negative in places, which no training scene is."""
@@ -63,11 +76,17 @@ class Run:
         """The frames and the log of their errors on the working grid, in units of `scale`."""
         length = len(self.guess.spread)
         both = torch.zeros(2, length, *self.bench.grid)
-        for window, fade in windows(length, _WINDOW, _OVERLAP, shortest=True):
-            problem = self.bench.problem(self.guess, window, self.scale)
-            optics = self.bench.optics(self.posterior.whole.first + window.start, len(fade))
-            with torch.no_grad():
-                both[:, window] += torch.cat(self.network(problem, optics)) * fade[:, None, None]
+        cover, bench = list(windows(length, _WINDOW, _OVERLAP, shortest=True)), self.bench
+        # Windows that see the same patterns go through together, which keeps all cores busy.
+        step = max(1, _BATCH // both[0, :_WINDOW].numel()) if bench.schedule.sets == 1 else 1
+        for batch in (cover[k : k + step] for k in range(0, len(cover), step)):
+            problem = Problem.join([bench.problem(self.guess, w, self.scale) for w, _ in batch])
+            first, fade = batch[0]
+            optics = bench.optics(self.posterior.whole.first + first.start, len(fade))
+            with torch.inference_mode():
+                results = torch.stack(self.network(problem, optics), 1)
+            for (window, fade), result in zip(batch, results, strict=True):
+                both[:, window] += result * fade[:, None, None].float()
         return both[0], both[1]
 
     @property
@@ -88,13 +107,19 @@ class Run:
         gains = self._gains(frames) * self.scale * self.posterior.unit
         return frames.mul_(gains.float()[:, None, None])
 
-    def std(self) -> Tensor:
+    @property
+    def trusted(self) -> bool:
+        space = self.posterior.space
+        foreign = bool(self.network.least_black) and self.foreign
+        return not foreign and holds_picture(
+            space, self.posterior.excerpt(8 * space.schedule.sets).whole
+        )
+
+    def std(self, trusted: bool | None = None) -> Tensor:
         posterior = self.posterior
         std = enlarge(self.coarse[1], self.bench.space.shape).exp()
         std *= abs(self.scale) * posterior.unit
-        if not self.foreign and holds_picture(
-            posterior.space, posterior.excerpt(8 * posterior.space.schedule.sets).whole
-        ):
+        if self.trusted if trusted is None else trusted:
             return std
         # Whatever the network drew beyond gp's answer is then its own invention.
         return std.maximum(posterior.std()).hypot(self.frames() - posterior.frames())

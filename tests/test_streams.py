@@ -1,0 +1,156 @@
+"""`push`, and recordings that go through in chunks."""
+
+import gc
+import tracemalloc
+from pathlib import Path
+
+import av
+import h5py
+import numpy as np
+import pytest
+import tifffile
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dynghost
+from dynghost import InputError, Reconstructor
+from dynghost.methods.base import Fader, windows
+
+
+def pushed(camera, buckets):
+    camera.reset()
+    return np.array([camera.push(row).frames for row in buckets])
+
+
+@pytest.mark.parametrize("method", ["gp", "unrolled"])
+@pytest.mark.parametrize("lost", [0, 0.1])
+def test_push_is_nearly_as_good_as_offline_and_beats_stills(method, lost, patterns):
+    made = dynghost.simulate("shapes", patterns, snr=30, frames=40, speed=0.3, lost=lost, seed=2)
+    camera = Reconstructor(patterns, method)
+    live, offline, stills = (
+        np.mean((frames - made.truth) ** 2)
+        for frames in (
+            pushed(camera, made.buckets),
+            camera(made.buckets).frames,
+            camera(made.buckets, stills=True).frames,
+        )
+    )
+    assert live < min(1.4 * offline, 0.9 * stills)
+
+
+@pytest.mark.parametrize("method", ["dgi", "fista", "gp", "unrolled"])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "speckle:count=40,size=16x20,grain=2",
+        "random:count=20,size=8,sets=3",
+        "hadamard:size=8,count=30,pairs=true",
+    ],
+)
+def test_push_takes_any_rig_and_survives_darkness_and_loss(method, spec):
+    made = dynghost.simulate("shapes", spec, snr=50, frames=7, speed=0.1)
+    buckets = made.buckets.copy()
+    buckets[0], buckets[2], buckets[3] = np.nan, 0, np.nan
+    camera = Reconstructor(spec, method)
+    results = [camera.push(row) for row in buckets]
+    assert all(np.isfinite(result.frames).all() for result in results)
+    assert not results[2].frames.any()
+    last = results[-1]
+    assert np.corrcoef(last.frames.ravel(), made.truth[-1].ravel())[0, 1] > 0.3
+    assert last.std is None or (last.std.shape, last.misfit.shape) == (last.frames.shape, ())
+    with pytest.raises(InputError, match="one frame"):
+        camera.push(buckets)
+
+
+def test_push_follows_a_change_of_light_and_keeps_no_more(recording):
+    camera, buckets = Reconstructor(recording.patterns), recording.buckets[0]
+
+    def held():
+        gc.collect()
+        return sum(type(thing) is torch.Tensor for thing in gc.get_objects())
+
+    first = pushed(camera, buckets)
+    np.testing.assert_allclose(
+        [camera.push(50 * row).frames / 50 for row in buckets], first, atol=2e-3
+    )
+    counts = [(pushed(camera, np.tile(buckets, (n, 1))) is None) + held() for n in (5, 10)]
+    assert counts[1] < counts[0] + 20
+
+
+@given(st.integers(1, 60), st.integers(2, 20), st.booleans(), st.booleans())
+def test_faded_windows_add_up_to_the_whole(frames, length, half, shortest):
+    cover, whole = (
+        list(windows(frames, length, None if half else 1, shortest)),
+        torch.rand(frames, 2),
+    )
+    fader = Fader(cover)
+    joined = torch.cat([fader.add(whole[window].clone()) for window, _ in cover])
+    np.testing.assert_allclose(joined, whole, atol=1e-6)
+
+
+@pytest.fixture
+def long(patterns, monkeypatch):
+    monkeypatch.setattr("dynghost.pipeline.job._PIXELS", 1)
+    return dynghost.simulate("shapes", patterns, snr=35, frames=90, speed=0.1)
+
+
+def test_chunks_meet_without_a_jump(long, monkeypatch):
+    chunked = dynghost.reconstruct(long).frames
+    monkeypatch.undo()
+    whole = dynghost.reconstruct(long).frames
+    jumps, usual = (
+        np.square(np.diff(f - long.truth, axis=0)).mean((1, 2)) for f in (chunked, whole)
+    )
+    assert jumps.max() < 1.3 * usual.max()
+    assert np.mean((chunked - long.truth) ** 2) < 1.1 * np.mean((whole - long.truth) ** 2)
+
+
+def test_files_written_in_chunks_hold_the_result(long, command):
+    long.save("r.h5")
+    for name in ("a.npy", "a.npz", "a.h5", "a.tif", "a.gif"):
+        assert command("reconstruct", "r.h5", "--method", "gp", "-o", name)[0] == 0
+    result = dynghost.reconstruct(long, method="gp")
+    with h5py.File("a.h5") as file:
+        np.testing.assert_allclose(file["std"], result.std, rtol=1e-5)
+        np.testing.assert_allclose(file["misfit"], result.misfit, rtol=1e-5)
+        stored = [
+            file["frames"][()],
+            np.load("a.npy"),
+            np.load("a.npz")["frames"],
+            tifffile.imread("a.tif"),
+        ]
+    for frames in stored:
+        np.testing.assert_array_equal(frames, result.frames)
+    with av.open("a.gif") as video:
+        shown = [frame.to_ndarray(format="gray") for frame in video.decode()]
+    assert np.corrcoef(np.ravel(shown), result.frames.clip(0).ravel())[0, 1] > 0.999
+
+
+def test_a_file_never_holds_all_frames_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr("dynghost.pipeline.job._PIXELS", 1)
+    job = Reconstructor("random:count=4,size=64", "pinv").job(np.ones((2000, 4)))
+    tracemalloc.start()
+    job.save(tmp_path / "a.npy")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < (tmp_path / "a.npy").stat().st_size / 10
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".h5", ".tif", ".mp4"])
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(28, "full")])
+def test_an_interrupted_run_harms_no_earlier_result(long, command, monkeypatch, suffix, fault):
+    long.save("r.h5")
+    Path(f"out{suffix}").write_text("earlier")
+    solve = Reconstructor._solve
+
+    def failing(camera, buckets, first):
+        if first > 30:
+            raise fault
+        return solve(camera, buckets, first)
+
+    monkeypatch.setattr(Reconstructor, "_solve", failing)
+    status, _, err = command("reconstruct", "r.h5", "--method", "gp", "-o", f"out{suffix}")
+    assert (status != 0, err.count("\n") <= 1) == (True, True)
+    assert sorted(file.name for file in Path().iterdir()) == [f"out{suffix}", "r.h5"]
+    assert Path(f"out{suffix}").read_text() == "earlier"
