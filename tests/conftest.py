@@ -1,8 +1,12 @@
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 import dynghost
 from dynghost.cli import main
@@ -54,3 +58,47 @@ def command(capsys, tmp_path, monkeypatch):
         return ended.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("no browser: install Debian's chromium to test the pages")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens an address. The page must log no error, and fetch nothing from elsewhere."""
+    page, faults, own = browser.new_page(viewport={"width": 1200, "height": 900}), [], ["data:"]
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: faults.append(dialog.message))
+    page.on("request", lambda r: r.url.startswith(tuple(own)) or faults.append(r.url))
+
+    def go(address):
+        own.append(address)
+        page.goto(address)
+        return page
+
+    yield go
+    page.close()
+    assert not faults
+
+
+@pytest.fixture
+def start_live(tmp_path):
+    """Starts `dynghost live ...` with a pipe to it, and gives the process and its address."""
+    running = []
+
+    def start(*arguments):
+        line = [sys.executable, "-m", "dynghost", "live", "--port", "0", *map(str, arguments)]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        running.append(subprocess.Popen(line, cwd=tmp_path, text=True, bufsize=1, **pipes))
+        return running[-1], running[-1].stdout.readline().split()[1]
+
+    yield start
+    for process in running:
+        with process:
+            process.kill()

@@ -36,6 +36,7 @@ def test_demo(command):
     assert status == 0
     dgi, default = map(float, re.findall(r"MSE (\S+)", out))
     assert default < dgi / 5
+    assert Path(out.split()[-1]).samefile("new/folder/report.html")
     with Image.open("new/folder/demo.gif") as image:
         assert (image.n_frames, image.width // 256) == (48, 3)
 

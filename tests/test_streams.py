@@ -15,7 +15,10 @@ from hypothesis import strategies as st
 
 import dynghost
 from dynghost import InputError, Reconstructor
+from dynghost.detectors import Readings
 from dynghost.methods.base import Fader, windows
+from dynghost.methods.gp.posterior import Posterior
+from dynghost.methods.unrolled.problem import Problem
 
 
 def pushed(camera, buckets):
@@ -36,7 +39,7 @@ def test_push_is_nearly_as_good_as_offline_and_beats_stills(method, lost, patter
             camera(made.buckets, stills=True).frames,
         )
     )
-    assert live < min(1.4 * offline, 0.9 * stills)
+    assert live < min(1.25 * offline, stills)
 
 
 @pytest.mark.parametrize("method", ["dgi", "fista", "gp", "unrolled"])
@@ -57,7 +60,8 @@ def test_push_takes_any_rig_and_survives_darkness_and_loss(method, spec):
     assert all(np.isfinite(result.frames).all() for result in results)
     assert not results[2].frames.any()
     last = results[-1]
-    assert np.corrcoef(last.frames.ravel(), made.truth[-1].ravel())[0, 1] > 0.3
+    offline = camera(buckets).frames[-1]
+    assert np.corrcoef(last.frames.ravel(), offline.ravel())[0, 1] > 0.7
     assert last.std is None or (last.std.shape, last.misfit.shape) == (last.frames.shape, ())
     with pytest.raises(InputError, match="one frame"):
         camera.push(buckets)
@@ -154,3 +158,22 @@ def test_an_interrupted_run_harms_no_earlier_result(long, command, monkeypatch, 
     assert (status != 0, err.count("\n") <= 1) == (True, True)
     assert sorted(file.name for file in Path().iterdir()) == [f"out{suffix}", "r.h5"]
     assert Path(f"out{suffix}").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("spec", ["speckle:count=40,size=16,sets=2", "fourier:size=64,count=2200"])
+def test_the_network_never_reads_from_its_device(spec):
+    """Tensors on the meta device have no values, and refuse to mix with the CPU's."""
+    method = Reconstructor(spec).method
+    method.move(torch.device("meta"))
+    readings = Readings(method.schedule.forward(torch.rand(3, *method.schedule.shape)).double())
+    bench, guess = method.bench, method.bench.guess(Posterior(method.space, readings, "frozen"))
+    problem = Problem.join([bench.problem(guess, slice(0, 3), 1.0)], bench.device)
+    assert method.network(problem, bench.optics(0, 3))[0].shape == (1, 3, *bench.grid)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_cuda_gives_what_the_cpu_does(recording):
+    cpu, cuda = (Reconstructor(recording.patterns, device=name) for name in ("cpu", "cuda"))
+    buckets = recording.buckets[0]
+    np.testing.assert_allclose(cuda(buckets).frames, cpu(buckets).frames, atol=0.02)
+    np.testing.assert_allclose(pushed(cuda, buckets), pushed(cpu, buckets), atol=0.02)

@@ -17,8 +17,11 @@ if TYPE_CHECKING:
     from dynghost.pipeline.simulation import simulate as simulate
     from dynghost.recordings import Reconstruction as Reconstruction
     from dynghost.recordings import Recording as Recording
+    from dynghost.studies.plan import plan as plan
     from dynghost.studies.run import bench as bench
     from dynghost.training.run import train as train
+    from dynghost.views.live.run import live as live
+    from dynghost.views.report import report as report
 
 __version__ = "0.1.0"
 
@@ -35,8 +38,11 @@ _HOMES = {
     "evaluate": "pipeline.evaluation",
     "export_patterns": "patterns.showing",
     "info": "pipeline.describing",
+    "live": "views.live.run",
     "make_patterns": "patterns",
     "reconstruct": "pipeline.reconstruction",
+    "plan": "studies.plan",
+    "report": "views.report",
     "simulate": "pipeline.simulation",
     "train": "training.run",
 }

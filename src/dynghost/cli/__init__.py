@@ -1,6 +1,7 @@
 """The `dynghost` command. Each command imports what it needs, so that `--help` is quick."""
 
 import re
+import shlex
 import sys
 from typing import Annotated
 
@@ -13,7 +14,9 @@ from dynghost.cli import (
     demo,
     evaluate,
     info,
+    live,
     patterns,
+    plan,
     reconstruct,
     simulate,
     train,
@@ -28,6 +31,8 @@ for command in (
     info.info,
     simulate.simulate,
     reconstruct.reconstruct,
+    live.live,
+    plan.plan,
     evaluate.evaluate,
     train.train,
     calibrate.calibrate,
@@ -49,7 +54,8 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     try:
-        status = app(arguments, "dynghost", standalone_mode=False)
+        command = shlex.join(["dynghost", *(sys.argv[1:] if arguments is None else arguments)])
+        status = app(arguments, "dynghost", standalone_mode=False, obj=command)
     except InputError as error:
         status = _fail(str(error), 1)
     except OSError as error:

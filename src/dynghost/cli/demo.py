@@ -1,5 +1,6 @@
 """`dynghost demo`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -35,4 +36,8 @@ def demo(
         typer.echo(f"  {name:<9} MSE {scores['mse']:.4f}  SSIM {scores['ssim']:.3f}")
         panels[name if method else f"{name} (the default)"] = result.frames
     write_panels(output / "demo.gif", panels)
-    typer.echo(f"Open {output / 'demo.gif'}")
+    typer.echo(f"Wrote {output / 'demo.gif'}")
+    source, report = output / "recording.h5", output / "report.html"
+    words = ["dynghost", "reconstruct", str(source), "--compare", "gp,dgi", "-o", str(report)]
+    dynghost.report(source, output=report, compare="gp,dgi", command=shlex.join(words))
+    typer.echo(f"Open {report}")

@@ -42,3 +42,6 @@ Crop = Annotated[
 ]
 Bin = Annotated[int | None, option("Sum N by N pixels of the patterns.", metavar="N")]
 Pairs = Annotated[bool, option("Each pattern was followed by its complement.", "--pairs")]
+Gain = Annotated[
+    float, option("The reading for one unit of light; negative if inverted.", metavar="X")
+]

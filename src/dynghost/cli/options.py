@@ -26,19 +26,24 @@ def say(*lines: str, err: bool = False) -> None:
 
 
 @contextmanager
-def frames_bar(total: int) -> Iterator[Callable[[int], None]]:
-    """A progress bar on a terminal, and what advances it."""
+def progress_bar(title: str) -> Iterator[tuple[Callable[[int], None], Callable[[float], None]]]:
+    """A bar on a terminal: what sets its total, which is 1 until then, and what advances it."""
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+    from rich.progress import Progress
 
-    console, columns = Console(stderr=True), (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("Frames", total=total)
-        yield lambda done: bar.advance(task, done)
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(title, total=1)
+        yield (lambda total: bar.update(task, total=total)), (lambda done: bar.advance(task, done))
 
 
+Method = Annotated[
+    str | None, option("unrolled (the default), gp, dgi, pinv, fista, iht or admm.", metavar="NAME")
+]
+Model = Annotated[
+    str | None,
+    option("general (the default), digits, or a file from `dynghost train`.", metavar="NAME|FILE"),
+]
 Detector = Annotated[str, option(DETECTOR_HELP, metavar="NAME")]
 Photons = Annotated[
     float | None,

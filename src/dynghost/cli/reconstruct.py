@@ -2,17 +2,19 @@
 
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import dynghost
 from dynghost.cli import lab, options
-from dynghost.cli.options import frames_bar, option, say
-from dynghost.errors import check_number
+from dynghost.cli.options import option, progress_bar, say
+from dynghost.errors import InputError, check_number
 from dynghost.files.access import check_output
 
 
 def reconstruct(
+    context: typer.Context,
     buckets: Annotated[
         str,
         typer.Argument(
@@ -22,19 +24,20 @@ def reconstruct(
         ),
     ],
     output: Annotated[
-        Path, option(".npy, .npz, .h5, .mat, .tif, .gif or .mp4.", "--output", "-o", metavar="FILE")
+        Path,
+        option(
+            ".npy, .npz, .h5, .mat, .tif, .gif, .mp4, or .html for a report.",
+            "--output",
+            "-o",
+            metavar="FILE",
+        ),
     ],
     patterns: Annotated[str | None, option(options.PATTERNS_HELP)] = None,
-    method: Annotated[
-        str | None,
-        option("unrolled (the default), gp, dgi, pinv, fista, iht or admm.", metavar="NAME"),
-    ] = None,
-    model: Annotated[
-        str | None,
-        option(
-            "general (the default), digits, or a file from `dynghost train`.", metavar="NAME|FILE"
-        ),
-    ] = None,
+    method: options.Method = None,
+    model: options.Model = None,
+    compare: Annotated[
+        str, option("More methods or models, for a report.", metavar="NAME,...")
+    ] = "",
     stills: Annotated[
         bool, option("The frames have nothing to do with each other.", "--stills")
     ] = False,
@@ -59,9 +62,7 @@ def reconstruct(
     crop: lab.Crop = None,
     bin: lab.Bin = None,
     pairs: lab.Pairs = False,
-    gain: Annotated[
-        float, option("The reading for one unit of light; negative if inverted.", metavar="X")
-    ] = 1.0,
+    gain: lab.Gain = 1.0,
     flat: Annotated[
         str | None, option("Buckets of a blank scene: divide out uneven light.", metavar="FILE")
     ] = None,
@@ -78,21 +79,35 @@ def reconstruct(
         float | None, option("For a solver: a factor on the weight that it finds.", metavar="X")
     ] = None,
     iterations: Annotated[int | None, option("For a solver.  [default: 200]", metavar="N")] = None,
-    fps: Annotated[float, option("Frames a second of a .gif or .mp4.", metavar="X")] = 10,
+    device: Annotated[str, option("cpu or cuda.", metavar="NAME")] = "cpu",
+    fps: Annotated[float, option("Frames a second of a video or report.", metavar="X")] = 10,
 ) -> None:
     """Recover frames from buckets.
 
     Example: dynghost reconstruct buckets.npy --patterns patterns.npy -o video.mp4
     """
-    arguments = {name: value for name, value in locals().items() if name not in ("output", "fps")}
+    arguments = dict(locals())
+    for name in ("context", "output", "fps", "compare"):
+        del arguments[name]
     from dynghost.files.exports import WRITERS
 
-    check_output(output, WRITERS, [buckets, patterns, flat, trigger, reference])
+    check_output(output, [*WRITERS, ".html"], [buckets, patterns, flat, trigger, reference])
     check_number("fps", fps, 0.01, 1000)
+    if compare and output.suffix.lower() != ".html":
+        raise InputError(f"{output}: --compare is for a report; end the name in .html")
     from dynghost.pipeline.reconstruction import read_inputs
 
-    job = read_inputs(**arguments).job()
-    with frames_bar(math.prod(job.shape[:-2])) as job.progress:
-        job.save(output, fps)
+    with progress_bar("Frames") as (set_total, advance):
+
+        def follow(job: Any) -> None:
+            set_total(math.prod(job.shape[:-2]))
+            job.progress = advance
+
+        if output.suffix.lower() == ".html":
+            extras = {"compare": compare, "fps": fps, "command": context.obj, "progress": follow}
+            job = dynghost.report(output=output, **extras, **arguments)
+        else:
+            follow(job := read_inputs(**arguments).job())
+            job.save(output, fps)
     say(f"Wrote {output}: {job.summary()}")
     say(*(f"Warning: {doubt}" for doubt in job.doubts()), err=True)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dynghost.detectors import Readings
+from dynghost.errors import InputError
 from dynghost.patterns import Schedule
 
 
@@ -43,6 +44,9 @@ class Method(ABC):
     @abstractmethod
     def __call__(self, readings: Readings, timing: str = "auto", first: int = 0) -> Estimate:
         """Reconstruct readings (T, M), of frames numbered from `first`."""
+
+    def move(self, device: torch.device) -> None:
+        raise InputError("only unrolled runs on CUDA; leave out --device or --method")
 
     def stream(self, timing: str) -> "Stream":
         return Stream(self, timing, 1 if self.frame_by_frame else 8)

@@ -1,5 +1,6 @@
 """Patterns that are products of a column and a row, applied without ever being written out."""
 
+import copy
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -89,6 +90,13 @@ class Factored(Operator):
         )
         phases = (phases @ mixing.to(phases.dtype).T).flatten()
         return replace(self, rows=rows, columns=columns, phases=phases, level=0.0)
+
+    def to(self, device: torch.device) -> Operator:
+        moved = copy.copy(self)
+        vars(moved).update(
+            {k: v.to(device) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        )
+        return moved
 
     def scaled(self, factor: float) -> Operator:
         return replace(self, phases=self.phases * factor, level=self.level * factor)

@@ -90,6 +90,9 @@ class Operator:
         light = torch.nn.functional.avg_pool2d(light, 5, 1, 2, count_include_pad=False)[0].sqrt()
         return (3 * light / (light.max() + 1e-30)).clamp(1e-6, 1)
 
+    def to(self, device: torch.device) -> "Operator":
+        return Operator(self.patterns.to(device))
+
     def scaled(self, factor: float) -> "Operator":
         return self if factor == 1 else Operator(self.patterns * factor)
 

@@ -52,6 +52,7 @@ class Reconstructor:
         stills: bool = False,
         gain: float = 1.0,
         flat: Any = None,
+        device: str = "cpu",
         basis: str | None = None,
         penalty: str | None = None,
         nonnegative: bool | None = None,
@@ -76,6 +77,10 @@ class Reconstructor:
         used = used if tied else used.differences()
         exact = tied or (self.timing == "sequential" and used.count <= MAX_DENSE)
         self.method = prepare(used.dense() if exact else used.quickest())
+        if choose("device", device, {"cpu": False, "cuda": True}):
+            if not torch.cuda.is_available():
+                raise InputError("PyTorch finds no CUDA device; leave out --device")
+            self.method.move(torch.device("cuda"))
         if self.timing not in ("auto", *self.method.timings):
             raise InputError(
                 f"{self.settings['method']} takes each frame as frozen; "
@@ -106,7 +111,7 @@ class Reconstructor:
         if self._stream is None:
             method, timing = self.method, self.timing
             self._stream = Stream(method, timing, 1) if self.stills else method.stream(timing)
-        found = self._in_own_units(self._stream.push(self._read(row)))
+        found = self._in_own_units(self._stream.push(self._as_used(self.detector.weigh(row))))
         std, misfit = (
             part and (lambda f=part: f()[0].numpy()) for part in (found.std, found.misfit)
         )
@@ -135,11 +140,15 @@ class Reconstructor:
         job.warnings += _saturation(checked, self.detector)
         return job
 
-    def _read(self, buckets: Tensor) -> Readings:
-        return self.detector.weigh(buckets).differences(self._steps).scaled(self._factor)
+    def from_readings(self, readings: Readings, first: int = 0) -> Estimate:
+        """One sequence whose detector has been undone already."""
+        return self._in_own_units(self.method(self._as_used(readings), self.timing, first))
+
+    def _as_used(self, readings: Readings) -> Readings:
+        return readings.differences(self._steps).scaled(self._factor)
 
     def _solve(self, buckets: Tensor, first: int) -> Estimate:
-        return self._in_own_units(self.method(self._read(buckets), self.timing, first))
+        return self.from_readings(self.detector.weigh(buckets), first)
 
     def _in_own_units(self, found: Estimate) -> Estimate:
         noise = None if found.noise_std is None else found.noise_std / abs(self._factor)

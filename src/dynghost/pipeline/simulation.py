@@ -94,7 +94,7 @@ def simulate(
     return Recording(
         buckets.reshape(*leading, -1).numpy(),
         # Zero photons leave the patterns as they are: zeros could not be reconstructed from.
-        _stored(patterns, schedule, lamp or 1),
+        stored_patterns(patterns, schedule, lamp or 1),
         truth.reshape(*leading, *schedule.shape).numpy(),
         # A lab knows its converter's range, but seldom its noise: methods find that themselves.
         Analog(full_scale=known.full_scale) if isinstance(known, Analog) else known,
@@ -103,13 +103,14 @@ def simulate(
     )
 
 
-def _stored(source: Any, schedule: Schedule, lamp: float) -> Array | str:
+def stored_patterns(source: Any, schedule: Schedule, lamp: float) -> Array | str:
     """The patterns written out or, if they are structured and many, their spec."""
     # Hadamard patterns are known again when they are read, but Fourier patterns are not.
     many = schedule.count * math.prod(schedule.shape) > (2**22 if schedule.steps > 2 else 2**26)
     if not (many and isinstance(schedule.operator, Factored) and isinstance(source, str)):
         return schedule.scaled(lamp).patterns.numpy()
-    return with_scale(source, lamp)
+    paired = schedule.steps == 2 and "pairs" not in source.lower()  # By --pairs.
+    return with_scale(source, lamp) + ",pairs=true" * paired
 
 
 def light_of(schedule: Schedule, scenes: Scenes, index: int, truth: Tensor, timing: str) -> Tensor:

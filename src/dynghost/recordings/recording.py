@@ -84,6 +84,8 @@ class Recording:
                 raise InputError(f"{path}: is not a recording; make one with `dynghost simulate`")
             check_version(path, file.attrs["format_version"], FORMAT_VERSION)
             buckets = read_dataset(path, file["buckets"])
+            if "length" in file:  # A live recording has room for more.
+                buckets = buckets[: file["length"][()]]
             patterns = file.attrs.get("patterns") or read_dataset(path, file["patterns"])
             scene = read_dataset(path, file["truth"]) if truth and "truth" in file else None
             try:

@@ -35,7 +35,7 @@ def plot(path: Path, result: Mapping[str, Any]) -> None:
     handles, labels = axes[1, 0].get_legend_handles_labels()
     place: Any = "outside right upper" if result["axis"] else "outside upper right"
     figure.legend(handles, labels, loc=place, frameon=False, ncols=1 if result["axis"] else 2)
-    _save(path, figure)
+    save(path, figure)
 
 
 def grid(path: Path, truth: Any, samples: Sequence[tuple[str, float, Any]], axis: str) -> None:
@@ -53,7 +53,7 @@ def grid(path: Path, truth: Any, samples: Sequence[tuple[str, float, Any]], axis
     axes.set_xticks(side * (np.arange(len(labels)) + 0.5), labels, rotation=35, ha="right")
     axes.set_yticks(side * (np.arange(len(places)) + 0.5), [f"{x:g}" for x in places])
     axes.set_ylabel(axis)
-    _save(path, figure)
+    save(path, figure)
 
 
 def _ranking(axis: Axes, name: str, rows: list[Row], paper: list[Row]) -> None:
@@ -85,6 +85,6 @@ def _curves(axis: Axes, name: str, rows: list[Row], paper: list[Row]) -> None:
     axis.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
 
 
-def _save(path: Path, figure: Figure) -> None:
+def save(path: Path, figure: Figure) -> None:
     with writing(path) as draft:
         figure.savefig(draft, format="png", dpi=90)

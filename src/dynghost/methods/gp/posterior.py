@@ -91,6 +91,12 @@ class Posterior:
         other.whole = Window((buckets - self.offset) / self.unit, None, 0)
         return other
 
+    def within(self, space: Space, patterns: Tensor) -> "Posterior":
+        """The same fit, with only these patterns, whose `space` that is."""
+        other = copy.copy(self)
+        other.space, other.whole = space, self.whole.part(slice(0, None), patterns)
+        return other
+
     def without(self, patterns: Tensor) -> "Posterior":
         """The same fit, with the buckets of these patterns lost."""
         other = copy.copy(self)

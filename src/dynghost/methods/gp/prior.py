@@ -111,12 +111,15 @@ class Space:
         """A fixed random choice of `count` patterns of each set, and their space."""
         if count not in self._samples:
             chosen = torch.randperm(self.count, generator=torch.Generator().manual_seed(0))[:count]
-            kept = torch.cat([part.patterns[chosen] for part in self.schedule.parts])
-            part = Space(Schedule(Operator(kept), self.schedule.sets), self.shape, self.partly_lit)
-            # A `Hyper` must mean the same in both.
-            part._resolved, part._unit = self._resolved, self._unit
-            self._samples[count] = chosen, part
+            self._samples[count] = chosen, self.subset(chosen)
         return self._samples[count]
+
+    def subset(self, chosen: Tensor) -> "Space":
+        """Of these patterns of each set. A `Hyper` means the same in both."""
+        kept = torch.cat([part.patterns[chosen] for part in self.schedule.parts])
+        part = Space(Schedule(Operator(kept), self.schedule.sets), self.shape, self.partly_lit)
+        part._resolved, part._unit = self._resolved, self._unit
+        return part
 
     def spectrum(self, hyper: Hyper, modes: Shape | None = None) -> Tensor:
         """The prior variance of each mode, for an amplitude of 1.

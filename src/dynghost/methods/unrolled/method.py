@@ -37,6 +37,12 @@ class UnrolledMethod(GaussianProcess):
         solvable = schedule.count <= MAX_DENSE or self.space.diagonal
         self.bench = Bench(self.space, network.sizes.side) if solvable else None
 
+    def move(self, device: torch.device) -> None:
+        """gp's fit, a search over small float64 matrices, stays on the CPU."""
+        self.network.to(device)
+        if self.bench:
+            self.bench.device = device
+
     def stream(self, timing: str) -> Stream:
         plain = super().stream(timing)
         quick = isinstance(plain, GaussianStream)

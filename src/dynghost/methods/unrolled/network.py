@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-import torch
 from torch import Tensor, nn
 
 from dynghost.errors import check_number
@@ -12,7 +11,7 @@ from dynghost.methods.base import Method
 from dynghost.methods.networks.base import Network
 from dynghost.methods.unrolled import motion
 from dynghost.methods.unrolled.method import UnrolledMethod
-from dynghost.methods.unrolled.passage import Passage
+from dynghost.methods.unrolled.passage import Passage, full_precision
 from dynghost.methods.unrolled.problem import FACTS, Optics, Problem
 from dynghost.methods.unrolled.refiner import Refiner
 from dynghost.patterns import Schedule
@@ -56,7 +55,7 @@ class Unrolled(Network):
         """Frames (S, T, h, w), before their negative part is cut, and the log of their error."""
         frames, passage = problem.start, Passage(self, problem)
         for stage in range(len(self.refiners)):
-            with torch.autocast(frames.device.type, enabled=False):
+            with full_precision(frames):
                 if stage == 0:
                     shifts = motion.search(frames, optics.lit)
                 shifts = motion.refine(frames, optics.lit, shifts)

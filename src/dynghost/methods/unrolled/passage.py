@@ -42,7 +42,7 @@ class Passage:
         """
         typical, spread = self.problem.typical, self.problem.spread
         count, length, height, width = frames.shape
-        with torch.autocast(frames.device.type, enabled=False):
+        with full_precision(frames):
             detail = frames - self._blur_down @ frames @ self._blur_across
         # Errors are seen, and changes made, in units of gp's own error.
         relative = [detail * (0.3 / typical), toward * (0.5 / typical), 0.5 * self.change]
@@ -61,7 +61,7 @@ class Passage:
         self, frames: Tensor, errors: list[Tensor], shifts: motion.Shifts, optics: Optics
     ) -> Tensor:
         steps = self.network.sizes.data_steps
-        with torch.autocast(frames.device.type, enabled=False):
+        with full_precision(frames):
             self.change = correction(frames, errors, shifts, self.problem, optics, steps)
         return frames.addcmul(self.problem.typical, self.change)
 
@@ -70,6 +70,11 @@ class Passage:
         return (
             functional.pad(stacked, self._padding, "replicate") if any(self._padding) else stacked
         )
+
+
+def full_precision(frames: Tensor) -> torch.autocast:
+    """Training on a GPU is in bfloat16, which is too coarse for the physics."""
+    return torch.autocast("cuda" if frames.is_cuda else "cpu", enabled=False)
 
 
 def _tanh(values: Tensor) -> Tensor:

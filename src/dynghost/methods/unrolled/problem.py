@@ -12,6 +12,7 @@ from torch.nn import functional
 from dynghost.methods.gp.posterior import Posterior
 from dynghost.methods.gp.prior import DURATIONS, Space
 from dynghost.methods.gp.systems import System
+from dynghost.methods.gp.trust import ordinary_patterns
 from dynghost.patterns import Operator, Schedule
 from dynghost.patterns.grids import coarse_grid, cosines
 
@@ -42,6 +43,8 @@ class Problem(NamedTuple):
 
     @classmethod
     def join(cls, parts: Sequence["Problem"], device: torch.device | None = None) -> "Problem":
+        if len(parts) == 1:
+            return cls(*(field.to(device) for field in parts[0]))
         fields = zip(*parts, strict=True)
         return cls(*(torch.cat(torch.broadcast_tensors(*field)).to(device) for field in fields))
 
@@ -85,7 +88,8 @@ class Bench:
     """
 
     def __init__(self, space: Space, side: int) -> None:
-        self.space, count = space, space.count
+        self.space, self.side, count = space, side, space.count
+        self.device = torch.device("cpu")
         wanted = side * max(1, math.sqrt(count * min(space.schedule.sets, 8) ** 0.75 / 400))
         self.grid = coarse_grid(space.shape, round(wanted / 8) * 8)
         self.kept = min(self.grid[0], space.modes[0]), min(self.grid[1], space.modes[1])
@@ -153,10 +157,28 @@ class Bench:
         return (frames * self.lit).mean() / self.lit.mean()
 
     def optics(self, first: int, frames: int) -> Optics:
+        operator, lit = self._on_device
         if self.space.diagonal:
-            return Optics(self.schedule.operator, self.lit)
-        sets = self.schedule.operator.matrix.unflatten(0, (self.schedule.sets, -1))
-        return Optics(sets if len(sets) == 1 else sets[self.turns(first, frames)], self.lit)
+            return Optics(operator, lit)
+        sets = operator.matrix.unflatten(0, (self.schedule.sets, -1))
+        return Optics(sets if len(sets) == 1 else sets[self.turns(first, frames)], lit)
+
+    @cached_property
+    def _on_device(self) -> tuple[Operator, Tensor]:
+        return self.schedule.operator.to(self.device), self.lit.to(self.device)
+
+    @cached_property
+    def held(self) -> Tensor:
+        """True for the tenth of the patterns that a check leaves out."""
+        held = torch.zeros(self.space.count, dtype=torch.bool)
+        return held.index_fill(0, ordinary_patterns(self.space)[1::10], True)
+
+    @cached_property
+    def rest(self) -> "Bench":
+        """For the other patterns alone."""
+        rest = Bench(self.space.subset((~self.held).nonzero()[:, 0]), self.side)
+        rest.device = self.device
+        return rest
 
     def problem(self, guess: Guess, frames: slice, scale: float) -> Problem:
         """One window of a sequence. `scale` is the scene's, in the units of `guess`."""

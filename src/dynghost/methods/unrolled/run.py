@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from dynghost.methods.base import windows
+from dynghost.methods.gp.fitting import MAX_SEARCHED
 from dynghost.methods.gp.posterior import Posterior
-from dynghost.methods.gp.trust import holds_picture, ordinary_patterns
+from dynghost.methods.gp.trust import holds_picture
 from dynghost.methods.unrolled.problem import Bench, Guess, Problem
 from dynghost.patterns.grids import enlarge
 
@@ -80,11 +81,13 @@ class Run:
         # Windows that see the same patterns go through together, which keeps all cores busy.
         step = max(1, _BATCH // both[0, :_WINDOW].numel()) if bench.schedule.sets == 1 else 1
         for batch in (cover[k : k + step] for k in range(0, len(cover), step)):
-            problem = Problem.join([bench.problem(self.guess, w, self.scale) for w, _ in batch])
+            problem = Problem.join(
+                [bench.problem(self.guess, w, self.scale) for w, _ in batch], bench.device
+            )
             first, fade = batch[0]
             optics = bench.optics(self.posterior.whole.first + first.start, len(fade))
             with torch.inference_mode():
-                results = torch.stack(self.network(problem, optics), 1)
+                results = torch.stack(self.network(problem, optics), 1).cpu()
             for (window, fade), result in zip(batch, results, strict=True):
                 both[:, window] += result * fade[:, None, None].float()
         return both[0], both[1]
@@ -138,9 +141,13 @@ class Run:
 def held_out(network: "Unrolled", bench: Bench, posterior: Posterior) -> HeldOut:
     """Run without a tenth of the patterns, and predict their buckets."""
     space, whole, hyper = bench.space, posterior.whole, posterior.fit.hyper
-    held = torch.zeros(space.count, dtype=torch.bool)
-    held[ordinary_patterns(space)[1::10]] = True
-    run = Run(network, bench, posterior.without(held))
+    held = bench.held
+    if space.count <= MAX_SEARCHED and not space.diagonal:
+        # As a smaller set, they are solved far more quickly than as lost buckets.
+        bench = bench.rest
+        run = Run(network, bench, posterior.within(bench.space, ~held))
+    else:
+        run = Run(network, bench, posterior.without(held))
     theirs = space.schedule.forward(run.guess.coefficients, whole.first)
     ours = space.schedule.forward(space.coefficients(run.frames()), whole.first) / posterior.unit
 

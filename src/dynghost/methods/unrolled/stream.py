@@ -73,6 +73,7 @@ class UnrolledStream(GaussianStream):
 
     @torch.inference_mode()
     def _through(self, problem: Problem) -> tuple[Tensor, Tensor]:
+        problem = Problem.join([problem], self.bench.device)
         passage, optics = Passage(self.network, _newest(problem, 1)), self.bench.optics(0, 1)
         frames, stages = problem.start, len(self._keys)
         shifts = motion.search(frames, optics.lit)
@@ -91,7 +92,7 @@ class UnrolledStream(GaussianStream):
                 )
                 frames, passage.change = frames.addcmul(problem.typical, change), change[:, -1:]
         self._finals.append(newest.relu())
-        return newest[0], errors[0][0]
+        return newest[0].cpu(), errors[0][0].cpu()
 
     def _start_again(self, scale: float) -> None:
         self._scale = scale

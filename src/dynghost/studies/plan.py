@@ -1,0 +1,185 @@
+"""`plan`: the least light that reaches a quality, for each detector and each set of patterns."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dynghost import detectors as catalogue
+from dynghost import metrics
+from dynghost.detectors import Analog, Detector, Readings
+from dynghost.detectors.photodiode import Photodiode
+from dynghost.errors import InputError, check_number, choose
+from dynghost.files.access import PathLike, make_folder
+from dynghost.patterns import Schedule, load_patterns
+from dynghost.patterns.specs import parse_shape
+from dynghost.pipeline.camera import Reconstructor
+from dynghost.scenes import Staging, open_scenes
+from dynghost.studies.plan_output import Curve, Goal, describe, write
+
+Many = str | Sequence[Any]
+_FAMILIES: dict[str, Callable[[int], str]] = {
+    "speckle": lambda count: f"speckle:count={count}",
+    "fibre": lambda count: f"fibre:count={count}",
+    "random": lambda count: f"random:count={count}",
+    "hadamard": lambda count: f"hadamard:count={count // 2},pairs=true",
+    "fourier": lambda count: f"fourier:count={count}",
+}
+_MAX_POINTS = 10_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`curves` have the least light first. `str` gives the table."""
+
+    goal: Goal
+    curves: list[Curve]
+
+    def __str__(self) -> str:
+        return describe(self.goal, self.curves)
+
+
+def plan(
+    scenes: PathLike = "mixed",
+    *,
+    output: PathLike | None = None,
+    detectors: Many = ("snspd", "spad", "sipm"),
+    photons: Many = (1e3, 1e4, 1e5, 1e6, 1e7),
+    families: Many = ("speckle", "random", "hadamard", "fourier"),
+    counts: Many = (128, 512),
+    size: int | str = 64,
+    psnr: float | None = None,
+    ssim: float | None = None,
+    noise_std: float = 100,
+    sequences: int = 4,
+    frames: int = 4,
+    data: PathLike | None = None,
+    method: str | None = None,
+    model: PathLike | None = None,
+    seed: int = 0,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Plan:
+    """Simulate and reconstruct every combination. docs/planning.md has the options.
+
+    `photons` fall on the scene in a frame, over all `counts` patterns that are shown.
+    """
+    goal, shape = _goal(psnr, ssim), parse_shape("size", size)
+    budgets, shown = (
+        sorted(set(_numbers("photons", photons, 1, 1e15))),
+        _numbers("counts", counts, 4, 2**16),
+    )
+    if any(count % 4 for count in shown):
+        raise InputError("counts take in every half of a pair and phase step; give multiples of 4")
+    kinds = {os.path.basename(name): _detector(name, noise_std) for name in _list(detectors)}
+    specs = {
+        (
+            name.lower(),
+            int(count),
+        ): f"{choose('pattern family', name, _FAMILIES)(int(count))},size={shape[0]}x{shape[1]}"
+        for name in _list(families)
+        for count in shown
+    }
+    if not 0 < len(specs) * len(kinds) * len(budgets) <= _MAX_POINTS or len(kinds) < len(
+        set(_list(detectors))
+    ):
+        raise InputError(
+            f"give from 1 to {_MAX_POINTS:,} combinations, and detectors of different names"
+        )
+    check_number("sequences", sequences, 1, 1024, whole=True)
+    check_number("frames", frames, 1, 256, whole=True)
+    staging = Staging(shape, "test", seed=seed)
+    truth = open_scenes(scenes, staging, data, frames, sequences).draw(range(sequences), frames)
+    rigs = {key: load_patterns(spec) for key, spec in specs.items()}
+    if output is not None:
+        make_folder(Path(output))
+    curves = []
+    for (family, count), schedule in rigs.items():
+        camera = Reconstructor(schedule, method, model=model, timing="frozen")
+        for name, detector in kinds.items():
+            points = list(_sweep(camera, schedule, detector, budgets, truth, seed))
+            curves.append(Curve(name, family, count, points, _least(goal, points)))
+            progress(1 / len(rigs) / len(kinds))
+    curves.sort(key=lambda curve: (curve.least, -max(p[goal.score] for p in curve.points)))
+    if output is not None:
+        write(Path(output), goal, curves, truth[0, -1].numpy())
+    return Plan(goal, curves)
+
+
+def arriving(schedule: Schedule, scenes: Tensor, budget: float) -> tuple[Tensor, float]:
+    """The photons at the detector when `budget` fall on the scene, and the lamp's factor."""
+    lamp = budget / float(schedule.operator.totals.sum())
+    return schedule.operator.forward(scenes.double()).relu() * lamp, lamp
+
+
+def _sweep(
+    camera: Reconstructor,
+    schedule: Schedule,
+    detector: Detector,
+    budgets: list[float],
+    truth: Tensor,
+    seed: int,
+) -> Iterator[dict[str, Any]]:
+    for budget in budgets:
+        light, lamp = arriving(schedule, truth, budget)
+        counts = detector.draw(light, torch.Generator().manual_seed(seed))
+        readings = [detector.weigh(sequence).scaled(1 / lamp) for sequence in counts]
+        found = torch.stack([_solve(camera, each, truth[0]) for each in readings]).clamp(0, 1)
+        error = float(metrics.mse(found, truth).mean())
+        yield {
+            "photons": budget,
+            "psnr": metrics.psnr(error),
+            "ssim": float(metrics.ssim(found.double(), truth.double()).mean()),
+            "mse": error,
+            "saturated": float(np.mean([each.values.isnan().double().mean() for each in readings])),
+            "sample": found[0, -1].numpy(),
+        }
+
+
+def _solve(camera: Reconstructor, readings: Readings, like: Tensor) -> Tensor:
+    lost = readings.values.isnan().all()
+    return torch.zeros_like(like) if lost else camera.from_readings(readings).frames
+
+
+def _least(goal: Goal, points: list[dict[str, Any]]) -> float:
+    """Where the score first reaches the goal, taken as linear in log light between budgets."""
+    for before, point in zip([None, *points], points, strict=False):
+        if point[goal.score] >= goal.value:
+            if before is None:
+                return float(point["photons"])
+            share = (goal.value - before[goal.score]) / (point[goal.score] - before[goal.score])
+            return float(before["photons"] * (point["photons"] / before["photons"]) ** share)
+    return math.inf
+
+
+def _goal(psnr: float | None, ssim: float | None) -> Goal:
+    if psnr is not None and ssim is not None:
+        raise InputError("psnr and ssim both set the quality; give one of them")
+    goal = Goal("psnr", 22.0 if psnr is None else psnr) if ssim is None else Goal("ssim", ssim)
+    check_number(goal.score, goal.value, 0, 200 if ssim is None else 1)
+    return goal
+
+
+def _detector(name: str, noise_std: float) -> Detector:
+    found = catalogue.detector(name)
+    return Photodiode(noise_std) if isinstance(found, Analog) else found
+
+
+def _list(values: Many) -> list[str]:
+    items = values.split(",") if isinstance(values, str) else map(str, np.atleast_1d(values))
+    return [item.strip() for item in items if item.strip()]
+
+
+def _numbers(name: str, values: Many, low: float, high: float) -> list[float]:
+    try:
+        numbers = [float(item) for item in _list(values)]
+    except ValueError:
+        raise InputError(f"{name} must be numbers like 128,1e4, not {values!r}") from None
+    for number in numbers:
+        check_number(name, number, low, high)
+    return numbers

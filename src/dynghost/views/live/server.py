@@ -1,0 +1,107 @@
+"""The page, and a WebSocket that gives it one frame each time it asks."""
+
+import asyncio
+import contextlib
+import errno
+import ipaddress
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+from aiohttp import WSMsgType, web
+
+from dynghost.errors import InputError
+from dynghost.views.live.session import Session
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; img-src data:; style-src 'unsafe-inline'; "
+    "script-src 'unsafe-inline'; connect-src 'self'; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+}
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except (OSError, TypeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise InputError(f"port {port} is in use; choose another with --port") from error
+        raise InputError(f"can't listen on {host}, port {port}; check --host and --port") from error
+
+
+async def serve(
+    listener: socket.socket,
+    host: str,
+    session: Session,
+    page: Callable[[], str],
+    seconds: float | None,
+) -> None:
+    """Until the session ends, or for `seconds`."""
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Any) -> web.StreamResponse:
+        # Another site must not read the frames, neither directly nor through a name of its own.
+        given = request.headers.get("Host", "")
+        if not _is_own(given, host) or request.headers.get("Origin") not in (
+            None,
+            f"http://{given}",
+        ):
+            raise web.HTTPForbidden(text="This server answers only its own page.")
+        return await handler(request)
+
+    async def index(request: web.Request) -> web.Response:
+        return web.Response(text=page(), content_type="text/html", headers=_HEADERS)
+
+    async def frames(request: web.Request) -> web.WebSocketResponse:
+        channel, shown = web.WebSocketResponse(max_msg_size=4096, compress=False, timeout=0.2), -1
+        await channel.prepare(request)
+        channels.add(channel)
+        with contextlib.suppress(ConnectionError):
+            async for message in channel:
+                with contextlib.suppress(ValueError, TypeError):  # No message may end the run.
+                    wish = message.json() if message.type == WSMsgType.TEXT else {}
+                    if "next" not in wish and session.rig:
+                        session.rig.adjust(**wish)
+                        continue
+                since = time.monotonic()
+                while session.shown == shown and time.monotonic() - since < 0.5:
+                    await asyncio.sleep(0.005)
+                shown = session.shown
+                await channel.send_json(session.state())
+        channels.discard(channel)
+        return channel
+
+    channels: set[web.WebSocketResponse] = set()
+    app = web.Application(middlewares=[guard])
+    app.add_routes([web.get("/", index), web.get("/frames", frames)])
+    runner, start = web.AppRunner(app, access_log=None, shutdown_timeout=0.5), time.monotonic()
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        while not session.ended.is_set() and (
+            seconds is None or time.monotonic() - start < seconds
+        ):
+            await asyncio.sleep(0.05)
+    finally:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*(c.close() for c in list(channels))), 1)
+        await runner.cleanup()
+
+
+def _is_own(header: str, host: str) -> bool:
+    """Bound to all interfaces, it also goes by any address and by the machine's name."""
+    name = (
+        (header.rpartition(":")[0] if header.rpartition(":")[2].isdigit() else header)
+        .strip("[]")
+        .lower()
+    )
+    if name in ("localhost", "127.0.0.1", "::1", host.lower()):
+        return True
+    if host not in ("0.0.0.0", "::"):
+        return False
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(name) is not None
+    return name in (socket.gethostname().lower(), f"{socket.gethostname().lower()}.local")

@@ -1,0 +1,124 @@
+import os
+import signal
+import socket
+import time
+import urllib.error
+import urllib.request
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dynghost import InputError, Recording
+from dynghost.recordings.growing import GrowingRecording
+from dynghost.views.live.lines import Lines
+
+SMALL = ["--patterns", "random:count=3,size=4", "--method", "gp"]
+NAN = np.nan
+
+
+def read(text, step=1000, **options):
+    lines, data = Lines("pipe", 3, **options), text.encode()
+    parts = [data[k : k + step] for k in range(0, len(data), step)]
+    return np.concatenate([lines.feed(part) for part in [*parts, b""]]), lines.garbled
+
+
+@pytest.mark.parametrize("step", [1, 5, 1000])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5\n2\n3\n4\n5\n6",
+        "\ufeffReady µ\r\n1,5\r\n2\r\n\r\n3\r\n# note\r\n4\r\n5\r\n6\r\n",
+        "a,b,c\n1.5, 2, 3,\n4,5,6,\n",
+        "1,5;2;3\r4;5;6\r",
+        "[1.5  2. 3.]\n4\t5\t6\n",
+    ],
+)
+def test_lines_as_programs_send_them(text, step):
+    frames, garbled = read(text, step)
+    assert (frames.tolist(), garbled) == ([[1.5, 2, 3], [4, 5, 6]], 0)
+
+
+@given(st.text(st.characters(exclude_characters="\r\n", exclude_categories=["Cs"]), max_size=3000))
+def test_a_garbled_line_shifts_nothing(junk):
+    junk = f"?{junk}?"
+    frames, garbled = read(f"1\n{junk}\n3\n4\n5\n6\n")
+    np.testing.assert_array_equal(frames, [[1, NAN, 3], [4, 5, 6]])
+    assert garbled == 1
+    frames, garbled = read(f"1 2 3\n{junk}\n7 8 9\n")
+    assert (frames[::2].tolist(), garbled) == ([[1, 2, 3], [7, 8, 9]], 1)
+
+
+def test_what_a_detector_cannot_give_is_lost_and_other_widths_are_refused():
+    np.testing.assert_array_equal(
+        read("1x\n-2\n3\n4.5\ninf\nnan\n", whole=True)[0].ravel(), [NAN, NAN, 3, NAN, NAN, NAN]
+    )
+    with pytest.raises(InputError, match=r"4 value.*3 patterns"):
+        read("1 2 3 4\n" * 9)
+
+
+def test_a_growing_recording_opens_after_every_write(tmp_path, monkeypatch):
+    monkeypatch.setattr("dynghost.recordings.growing._BLOCK", 6)
+    rows, copy = np.arange(60.0).reshape(20, 3), tmp_path / "copy.h5"
+    growing = GrowingRecording(tmp_path / "a.h5", Recording(np.zeros(3), np.ones((3, 2, 2))))
+    for first, last in ((0, 1), (0, 2), (2, 13), (13, 20)):
+        growing.write(first, rows[first:last])
+        copy.write_bytes((tmp_path / "a.h5").read_bytes())
+        np.testing.assert_array_equal(Recording.load(copy).buckets, rows[:last])
+    growing.close()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
+@pytest.mark.parametrize("end", ["closed pipe", "SIGINT", "SIGKILL"])
+def test_every_bucket_is_kept_however_it_ends(start_live, tmp_path, end):
+    process, _ = start_live(*SMALL, "--record", "r.h5")
+    process.stdin.write("".join(f"{'#?' if n == 7 else n}\n" for n in range(30_001)))
+    expected = np.append(np.arange(30_001.0), [NAN, NAN])
+    expected[7] = NAN
+    if end != "closed pipe":
+        for _ in range(300):
+            (tmp_path / "copy.h5").write_bytes((tmp_path / "r.h5").read_bytes())
+            with suppress(InputError):
+                if len(Recording.load(tmp_path / "copy.h5").buckets) == 10_001:
+                    break
+            time.sleep(0.1)
+        process.send_signal(getattr(signal, end))
+        process.wait(30)
+    out, err = process.communicate(timeout=30)
+    if end != "SIGKILL":
+        assert (process.returncode, err) == (0, "")
+        assert "10000 frames, 1 garbled" in out
+    np.testing.assert_array_equal(Recording.load(tmp_path / "r.h5").buckets.ravel(), expected)
+
+
+def test_only_its_own_page_is_answered(start_live):
+    _, address = start_live(*SMALL)
+    assert address.startswith("http://127.0.0.1:")
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def status(path, **headers):
+        try:
+            return opener.open(urllib.request.Request(address + path, headers=headers)).status
+        except urllib.error.HTTPError as error:
+            return error.code
+
+    assert status("") == status("", Origin=address[:-1]) == status("", Host="localhost:1") == 200
+    for path in ("", "frames"):
+        for headers in (
+            {"Host": "other.example"},
+            {"Origin": "http://other.example"},
+            {"Origin": "null"},
+        ):
+            assert status(path, **headers) == 403
+
+
+def test_a_port_in_use_or_an_old_recording_is_one_line(command, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        status, _, err = command(
+            "live", *SMALL, "--port", taken.getsockname()[1], "--record", "r.h5"
+        )
+    assert (status, err.count("\n"), "in use" in err, list(tmp_path.iterdir())) == (1, 1, True, [])
+    (tmp_path / "r.h5").write_text("earlier")
+    assert "exists" in command("live", *SMALL, "--record", "r.h5")[2]
