@@ -55,6 +55,9 @@ class Method(ABC):
 class Stream:
     """Takes one frame after another. This one runs the method again on the last `length`."""
 
+    hurried = False
+    """Once True, it may give up a little quality for time."""
+
     def __init__(self, method: Method, timing: str, length: int) -> None:
         self.method, self.timing = method, "frozen" if timing == "auto" else timing
         self._recent, self._count = deque[Readings](maxlen=length), 0

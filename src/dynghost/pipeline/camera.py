@@ -96,8 +96,11 @@ class Reconstructor:
         """`buckets` are (M,), (T, M) or (S, T, M), with NaN for a lost one."""
         return self.job(buckets, stills=stills).result()
 
-    def push(self, buckets: Any) -> Reconstruction:
-        """The next frame (H, W) of a live recording, from its buckets (M,) and earlier ones."""
+    def push(self, buckets: Any, *, hurry: bool = False) -> Reconstruction:
+        """The next frame (H, W) of a live recording, from its buckets (M,) and earlier ones.
+
+        `hurry` leaves out one of the network's stages, from now until `reset`.
+        """
         values = as_array(buckets, "buckets")
         if values.size != self.schedule.count:
             raise InputError(
@@ -111,6 +114,7 @@ class Reconstructor:
         if self._stream is None:
             method, timing = self.method, self.timing
             self._stream = Stream(method, timing, 1) if self.stills else method.stream(timing)
+        self._stream.hurried |= hurry
         found = self._in_own_units(self._stream.push(self._as_used(self.detector.weigh(row))))
         std, misfit = (
             part and (lambda f=part: f()[0].numpy()) for part in (found.std, found.misfit)

@@ -54,7 +54,7 @@ class UnrolledMethod(GaussianProcess):
             return Part.of(posterior)
         network, bench = self.network, self.bench
         run = Run(network, bench, posterior)
-        if run.signed or run.exact:
+        if run.needless:
             return Part.of(posterior)
         if posterior.fit.timing == "sequential":
             # Take what motion during a frame adds out of the buckets, and solve them as frozen.

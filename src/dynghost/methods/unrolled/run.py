@@ -68,9 +68,14 @@ class Run:
         return bool(self.bench.average(below.square()) > 2e-3 * self.bench.average(frames.square()))
 
     @property
-    def exact(self) -> bool:
-        """True if the buckets leave nothing for a prior to fill in."""
-        return float(self.guess.spread.max()) < 1e-3 * abs(self.scale)
+    def needless(self) -> bool:
+        """True if gp's answer should stand: the network has nothing to add, or would invent it."""
+        exact = float(self.guess.spread.max()) < 1e-3 * abs(self.scale)
+        space, hyper = self.bench.space, self.posterior.fit.hyper
+        values, frames = space.variances(hyper, 0), min(len(self.guess.spread), _WINDOW)
+        resolved = float((values / (values + space.ratio(hyper) / frames**0.5)).sum())
+        # With next to nothing resolved, only a model of objects on black knows what to expect.
+        return exact or (resolved < 3 and not self.network.least_black) or self.signed
 
     @cached_property
     def coarse(self) -> tuple[Tensor, Tensor]:

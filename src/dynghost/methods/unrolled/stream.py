@@ -39,7 +39,7 @@ class UnrolledStream(GaussianStream):
     def renewed(self, fitted: Posterior) -> None:
         bench, space, hyper = self.bench, self.space, fitted.fit.hyper
         run = Run(self.network, bench, fitted)
-        self._plain = run.signed or run.exact
+        self._plain = run.needless
         if self._plain or not 0.7 < self._scale / (run.scale * fitted.unit) < 1.4:
             self._start_again(run.scale * fitted.unit)
         self._run, self._trusted = run, cache(lambda: run.trusted)
@@ -78,6 +78,8 @@ class UnrolledStream(GaussianStream):
         frames, stages = problem.start, len(self._keys)
         shifts = motion.search(frames, optics.lit)
         for stage, (keys, refined) in enumerate(zip(self._keys, self._refined, strict=True)):
+            if self.hurried and 1 < stage == stages - 2:
+                continue
             if stage < 2:  # After that the shifts have settled.
                 shifts = motion.refine(frames, optics.lit, shifts)
             if stage and frames.shape[1] > 1:  # Earlier frames are best in their final form.

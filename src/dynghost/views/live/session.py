@@ -135,7 +135,7 @@ class Session:
             self._show(row, truth)
 
     def _show(self, row: Array, truth: Array | None) -> None:
-        result = self.camera.push(row)
+        result = self.camera.push(row, hurry=bool(self.rig or self.skipped))
         frames = {"picture": result.frames} | ({} if result.std is None else {"std": result.std})
         if self.rig and truth is not None:
             frames |= {"dgi": self.rig.dgi.push(row).frames, "truth": truth}
