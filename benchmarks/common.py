@@ -1,13 +1,22 @@
-"""What the benchmark scripts share."""
+"""What the benchmark scripts share. Each part's table goes into `results/PART.json`."""
 
 import argparse
+import json
 import os
+import statistics
+import subprocess
+import sys
+import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from dynghost.pipeline.evaluation import score_sequences
+from dynghost.studies.run import environment
+from dynghost.studies.tables import table
+
+RESULTS = Path(__file__).with_name("results")
 
 
 def parser(description: str, parts: Iterable[str]) -> argparse.ArgumentParser:
@@ -16,22 +25,18 @@ def parser(description: str, parts: Iterable[str]) -> argparse.ArgumentParser:
     made.add_argument(
         "--data", type=Path, default=os.environ.get("DYNGHOST_DATA", "../shared/data")
     )
+    made.add_argument("-o", "--output", type=Path, default=RESULTS)
     return made
 
 
 def run(parts: Mapping[str, Callable], options: argparse.Namespace) -> None:
+    """A part yields its header, and then its rows."""
     for name in options.parts:
-        parts[name](options)
-        print()
-
-
-def header(*cells: str) -> None:
-    row(*cells)
-    print("|" + "---|" * len(cells))
-
-
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+        header, *rows = ([str(cell) for cell in row] for row in parts[name](options))
+        command = f"python benchmarks/{Path(sys.argv[0]).name} {name}"
+        result = {"command": command, **environment(), "header": header, "rows": rows}
+        (options.output / f"{name}.json").write_text(json.dumps(result, indent=1) + "\n", "utf-8")
+        print(table(header, rows), end="\n\n", flush=True)
 
 
 def scores(method: Callable, buckets: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
@@ -43,10 +48,25 @@ def scores(method: Callable, buckets: np.ndarray, truth: np.ndarray) -> dict[str
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def with_intervals(found: Mapping[str, np.ndarray]) -> list[str]:
-    """MSE and SSIM, each with its 95% interval over sequences."""
-    cells = []
-    for values, digits in ((found["mse"], 5), (found["ssim"], 3)):
-        half = 1.96 * values.std(ddof=1) / len(values) ** 0.5
-        cells.append(f"{values.mean():.{digits}f} ± {half:.{digits}f}")
-    return cells
+def seconds(job: Callable, repeats: int = 1) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def process(*words: object) -> tuple[str, float, float]:
+    """A command's output, its seconds, and its peak memory in GB."""
+    import psutil
+
+    start, peak = time.perf_counter(), 0
+    with psutil.Popen([str(word) for word in words], stdout=subprocess.PIPE, text=True) as child:
+        while child.poll() is None:
+            peak = max(peak, child.memory_info().rss)
+            time.sleep(0.02)
+        taken, output = time.perf_counter() - start, child.stdout.read()
+    if child.returncode:
+        raise SystemExit(f"{words} failed")
+    return output, taken, peak / 1e9

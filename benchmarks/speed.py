@@ -1,78 +1,148 @@
-"""Time and memory, with 188 fibre patterns at 256×256. Run it while nothing else does."""
+"""Time and memory. Run it while nothing else does."""
 
-import statistics
-import subprocess
+import re
 import sys
 import tempfile
-import time
+from pathlib import Path
 
+import numpy as np
 import torch
-from common import header, parser, row, run
+from common import parser, process, run, seconds
 from torch.utils.flop_counter import FlopCounterMode
 
 import dynghost
+from dynghost.scenes import Staging, open_scenes
+
+COMMAND = sys.executable, "-m", "dynghost"
 
 
-def seconds(job, repeats=1):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+def unit():
+    """The milliseconds a frame of the plainest linear method."""
+    a, b = torch.rand(8, 188), torch.rand(188, 65536)
+    return 1e3 * seconds(lambda: a @ b, 51) / 8
 
 
-def peak_gigabytes():
-    import resource  # Not on Windows.
+def each_frame(camera, buckets, repeats=7):
+    camera(buckets)
+    return 1e3 * seconds(lambda: camera(buckets), repeats) / len(buckets)
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e9 if sys.platform == "darwin" else 1e6
+
+def cost(options):
+    patterns, one = dynghost.make_patterns("fibre"), unit()
+    buckets = dynghost.simulate("shapes", patterns, snr=30, frames=64).buckets
+    yield (
+        f"ms a frame (units of {one:.2f} ms)",
+        "8 frames",
+        "64 frames",
+        "`push`",
+        "Prepare, s",
+        "MFLOP a frame",
     )
-
-
-def methods(options):
-    header("Method", "Prepare, s", "8 frames, ms a frame", "64 frames", "MFLOP a frame", "Peak, GB")
-    patterns = dynghost.make_patterns("fibre")
-    short, long = (dynghost.simulate("shapes", patterns, snr=40, frames=n).buckets for n in (8, 64))
     for method in ("gp", "unrolled"):
-        start = time.perf_counter()
+        prepared = seconds(lambda m=method: dynghost.Reconstructor(patterns, m), 3)
         camera = dynghost.Reconstructor(patterns, method)
-        prepared = time.perf_counter() - start
-        each = [1e3 * seconds(lambda b=b, c=camera: c(b), 21) / len(b) for b in (short, long)]
-        peak = peak_gigabytes()
+        times = [each_frame(camera, part) for part in (buckets[:8], buckets)]
+        times.append(1e3 * seconds(lambda c=camera: [c.push(row) for row in buckets], 3) / 64)
         with FlopCounterMode(display=False) as counter:
-            camera(long)
-        flops = counter.get_total_flops() / 64e6
-        row(f"`{method}`", *(f"{n:.2f}" for n in (prepared, *each)), f"{flops:.0f}", f"{peak:.2f}")
+            camera(buckets)
+        cells = (f"{time:.2f} ({time / one:.1f})" for time in times)
+        yield method, *cells, f"{prepared:.2f}", f"{counter.get_total_flops() / 64e6:.0f}"
+
+
+def growth(options):
+    yield "Speckle, 40 dB, ms a frame", "gp", "unrolled", "Prepare and first call, s"
+    for count, size, frames in (
+        (188, 256, 16),
+        (600, 256, 16),
+        (1880, 256, 16),
+        (188, 128, 16),
+        (188, 512, 16),
+        (188, 256, 256),
+    ):
+        made = dynghost.simulate(
+            "shapes", f"speckle:count={count},size={size}", snr=40, frames=frames
+        )
+        cameras = []
+
+        def prepare(made=made, cameras=cameras):
+            cameras.append(dynghost.Reconstructor(made.patterns, timing="frozen"))
+            cameras[0](made.buckets)
+
+        first = seconds(prepare)
+        cameras.insert(0, dynghost.Reconstructor(made.patterns, "gp", timing="frozen"))
+        times = (f"{each_frame(camera, made.buckets, 1):.2f}" for camera in cameras)
+        yield f"{count} patterns, {size}×{size}, {frames} frames", *times, f"{first:.1f}"
 
 
 def commands(options):
-    header("Command", "Seconds")
-    with tempfile.TemporaryDirectory() as folder:
-        for words in (["--help"], ["demo", "-o", folder]):
-            line = [sys.executable, "-m", "dynghost", *words]
-            taken = seconds(lambda line=line: subprocess.check_output(line), 3)
-            row(f"`dynghost {words[0]}`", f"{taken:.2f}")
+    yield "Command", "Seconds", "Peak, GB"
+    with tempfile.TemporaryDirectory() as name:
+        folder, cases = Path(name), {"`--help`": ["--help"]}
+        cases["`demo`"], cases["`plan`"] = ["demo", "-o", folder], ["plan", "-o", folder]
+        start = dynghost.simulate("shapes", snr=30, frames=200).buckets
+        inputs = {
+            f"{n} frames": (np.resize([start, start[::-1]], (n, 188)), "fibre")
+            for n in (64, 800, 8000)
+        }
+        for title, spec in (("a complete", "size=256"), ("the first 5% of a", "count=3277")):
+            made = dynghost.simulate("mixed", f"hadamard:{spec}", snr=30, frames=1)
+            inputs[f"{title} 256×256 Hadamard set"] = made.buckets, f"hadamard:{spec}"
+        for title, (buckets, spec) in inputs.items():
+            np.save(file := folder / f"{len(cases)}.npy", buckets)
+            cases[f"`reconstruct`, {title}"] = [
+                "reconstruct",
+                file,
+                "--patterns",
+                spec,
+                "-o",
+                folder / "out.npy",
+            ]
+        for title, words in cases.items():
+            yield title, *(f"{number:.2f}" for number in process(*COMMAND, *words)[1:])
 
 
-def detectors(options):
-    with tempfile.TemporaryDirectory() as folder:
-        model = dynghost.train(
-            output=f"{folder}/m.safetensors",
-            scenes="shapes",
-            steps=400,
-            set={"validations": 1},
-            quiet=True,
+def live(options):
+    """With Chromium showing the page, on the same cores."""
+    import shutil
+    import subprocess
+
+    from playwright.sync_api import sync_playwright
+
+    words = [*COMMAND, "live", "--demo", "--port", "0", "--seconds", "16"]
+    with (
+        sync_playwright() as playwright,
+        subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server,
+    ):
+        page, shown = (
+            playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(),
+            [],
         )
-    step = model.settings["seconds"] / 400
-    header("Detector", "Sample a batch, ms", f"Of a small DynGhost's step of {1e3 * step:.0f} ms")
-    light, generator = 200 * torch.rand(4, 8, 188, dtype=torch.float64), torch.Generator()
-    for name in ("snspd", "spad", "sipm"):
-        counter = dynghost.detector(name)
-        taken = seconds(lambda counter=counter: counter.draw(light, generator), 101)
-        row(f"`{name}`", f"{1e3 * taken:.2f}", f"{taken / step:.1%}")
+        page.on("websocket", lambda channel: channel.on("framereceived", shown.append))
+        page.goto(server.stdout.readline().split()[1])
+        counts = []
+        for wait in (3000, 10_000):
+            page.wait_for_timeout(wait)
+            counts.append((int(re.findall(r'"frames": (\d+)', shown[-1])[0]), len(shown)))
+    yield "`live --demo`, frames a second", "Reconstructed", "Shown"
+    yield "Over 10 s", *(f"{rate:.1f}" for rate in np.subtract(counts[1], counts[0]) / 10)
+
+
+def training(options):
+    yield "Small DynGhost", "A step, ms", "Of that, drawing scenes"
+    for scenes in ("mnist", "mixed"):
+        with tempfile.TemporaryDirectory() as folder:
+            settings = {"scenes": scenes, "data": options.data, "steps": 80, "quiet": True}
+            dynghost.train(output=f"{folder}/m.safetensors", set={"validations": 1}, **settings)
+            log = np.genfromtxt(f"{folder}/m.log.csv", delimiter=",", names=True)
+        step = (log["seconds"][-2] - log["seconds"][0]) / (log["step"][-2] - log["step"][0])
+        source = open_scenes(scenes, Staging((256, 256), "train"), options.data)
+
+        def draw(source=source):
+            return [source.excerpts(range(32 // n), 8, range(n), (64, 64)) for n in (8, 4, 2, 1)]
+
+        yield scenes, f"{1e3 * step:.0f}", f"{seconds(draw, 5) / 4 / step:.0%}"
 
 
 if __name__ == "__main__":
-    PARTS = {"methods": methods, "commands": commands, "detectors": detectors}
+    PARTS = {part.__name__: part for part in (cost, growth, commands, live, training)}
     run(PARTS, parser(__doc__, PARTS).parse_args())

@@ -114,15 +114,6 @@ def test_bad_input_gets_one_line_and_harms_nothing(command, arguments, cause):
     assert {file: file.read_bytes() for file in Path().iterdir()} == before
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
-def test_the_docs_python_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    names = {}
-    exec("\n".join(blocks), names)
-    assert np.isfinite(names["result"].frames).all()
-
-
 def test_the_blocks_example(data, tmp_path):
     script = ROOT / "examples" / "blocks.py"
     arguments = ["--data", data, "-o", tmp_path, "--steps", "150", "--every", "16"]

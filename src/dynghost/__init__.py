@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from dynghost.views.live.run import live as live
     from dynghost.views.report import report as report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Loaded on first use, so that `dynghost --help` doesn't wait for PyTorch.
 _HOMES = {

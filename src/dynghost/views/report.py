@@ -5,7 +5,6 @@ import os
 import platform
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ import h5py
 import numpy as np
 import torch
 
+import dynghost
 from dynghost.errors import check_number
 from dynghost.files.access import PathLike, check_output, reading, write_text
 from dynghost.files.arrays import Array, is_path
@@ -82,7 +82,7 @@ def report(
     }
     thinning = [f"Thinned to keep the file small: one frame in {stride} is shown."] * (stride > 1)
     thinning += [f"Pictures are reduced to {MAX_SIDE} pixels."] * (max(job.shape[-2:]) > MAX_SIDE)
-    versions = [f"{name} {metadata.version(name)}" for name in ("dynghost", "torch", "numpy")]
+    versions = [f"{part.__name__} {part.__version__}" for part in (dynghost, torch, np)]
     page = render(
         "report.html",
         title=os.path.basename(inputs.name),
