@@ -132,3 +132,9 @@ def test_conjugate_gradients_do_as_well_as_factoring(monkeypatch, snr):
 def test_it_meets_the_benchmark_without_inventing_the_unlit_part(data):
     made = dynghost.simulate("mnist", "fibre:size=64", data=data, split="validation", sequences=40)
     assert dynghost.evaluate(dynghost.reconstruct(made, method="gp"), made)["mse"] < 0.007
+
+
+def test_weak_noise_on_a_still_scene_is_found():
+    scene = dynghost.simulate("mixed", "random:count=1,size=16x24", frames=1).truth.repeat(16, 0)
+    made = dynghost.simulate(scene, "random:count=100,size=16x24", noise_std=0.05)
+    assert dynghost.reconstruct(made, method="gp").noise_std == pytest.approx(0.05, rel=0.2)

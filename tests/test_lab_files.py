@@ -79,6 +79,7 @@ TEXTS = {
     "quoted decimal commas": text(range(T * M), (f'"{v}"' for v in FLAT), comma=True),
     "thousands": text(range(T * M), (f"{v:,.4f}" for v in FLAT), separator="\t"),
     "title": "Run 7, 2024\n\nRate,1000\nTime (µs),Signal (V)\n" + text(TIMES, FLAT),
+    "units": "t,v\n-,-\n" + text(TIMES, FLAT),
     "comments": "# time value\n" + text(TIMES, FLAT, separator=" ") + "# end\n",
     "time stamps": "Rate,1000\nwhen,v\n"
     + text((f"2024-01-02 10:00:{t:06.3f}" for t in TIMES), FLAT),
@@ -88,9 +89,15 @@ TEXTS = {
     "empty rows": "\n\n" + text(*BUCKETS.T).replace("\n", "\n" + "," * (M - 1) + "\n\n"),
     "a gap between frames": "\n".join(map(text, BUCKETS)),
     "trailing separator": text(*BUCKETS.T).replace("\n", ",\n"),
+    "settings above": "Gain,10\nRate,1000\nPoints,30\nRun 12\n"
+    + text(*(["p7", *b] for b in BUCKETS.T)),
+    "dates": text(["01.03.2024"] * 90, (str(v).replace(".", ",") for v in FLAT), separator=";"),
+    "index and decimal commas": text(range(90), FLAT, separator=" ", comma=True),
+    "rounded times": text([0.033, 0.067, 0.1], *BUCKETS.T),
+    "numbers as headings": "0,1,2\n" + text(*BUCKETS),
     "footer": text(TIMES, FLAT) + "Total,12\nEnd of data\n",
     "settings beside the data": text(
-        ["Length", "Units", *[""] * 88], [90, "V", *[""] * 88], TIMES, FLAT
+        ["Length", "Units", "Scale", *[""] * 87], [90, "V", 2, *[""] * 87], TIMES, FLAT
     ),
 }
 
@@ -170,7 +177,9 @@ def test_a_flat_trace_does_not_turn_the_patterns_by_chance():
 
 def test_empty_cells_are_lost_and_a_short_last_frame_is_kept(command):
     cells, expected = FLAT.astype(str), FLAT.copy()
-    cells[[0, 41, 59]], expected[[0, 41, 59]] = ["NaN", "", ""], np.nan
+    cells[[0, 41, 59]], expected[[0, 41, 59]] = ["#DIV/0!", "", ""], np.nan
+    Path("b.txt").write_text("when,v\n" + text(["10:00:01"] * 90, ["", *cells[1:]]))
+    np.testing.assert_array_equal(buckets_of("b.txt").ravel(), expected)
     for content in (text(cells), text(TIMES, cells), text(*cells.reshape(T, M).T, separator=";")):
         Path("b.txt").write_text(content)
         np.testing.assert_array_equal(buckets_of("b.txt").ravel(), expected)
@@ -221,10 +230,11 @@ def test_two_variables_are_named_and_can_be_chosen():
     ("content", "cause"),
     [
         (text([*FLAT[:1], "1.2.x", *FLAT[2:]]), "line 2 has '1.2.x'"),
+        ("t,v\n" + text(["about 0.0", *TIMES[1:]], FLAT), "line 2 has 'about 0.0'"),
         (text(BUCKETS[0, :-1]), "29 buckets, but there are 30"),
         (text(*BUCKETS.T).replace(f",{BUCKETS[1, 5]}", ""), "line 2 has fewer"),
         (text([*FLAT[:9], "", *FLAT[9:-5]]), "empty lines"),
-        (text([0, *FLAT]), "heading"),
+        (text([0, *FLAT[:-5]]), "heading"),
         ("only,words\n", "no table"),
     ],
 )
@@ -245,8 +255,10 @@ def trace(period=12.5, idle=0):
     )
 
 
-@pytest.mark.parametrize("idle", [0, 40])
-@pytest.mark.parametrize("kind", ["pulse", "low pulse", "clock", "toggle", "gate", "missed"])
+@pytest.mark.parametrize("idle", [0, 12, 40])
+@pytest.mark.parametrize(
+    "kind", ["pulse", "low pulse", "clock", "toggle", "gate", "missed", "stray"]
+)
 def test_a_trigger_cuts_a_trace(kind, idle):
     signal, number, phase = trace(idle=idle)
     trigger = {
@@ -255,12 +267,27 @@ def test_a_trigger_cuts_a_trace(kind, idle):
         "clock": phase < 0.5,
         "toggle": (number % 2 == 0),
         "gate": phase < 0.6,
-        "missed": (phase < 0.15) & (number != 40),
+        "missed": (phase < 0.15) & (number != 40) & (number != 60),
+        "stray": (phase < 0.15) | ((number == 7) & (abs(phase - 0.5) < 0.06)),
     }[kind]
     signal = signal * trigger if kind == "gate" else signal
     volts = 5 * trigger + RANDOM.normal(0, 0.2, len(trigger))
     Path("b.csv").write_text("time,CH1,CH2\n" + text(np.arange(len(signal)) / 1e6, signal, volts))
     np.testing.assert_allclose(buckets_of("b.csv", trigger="ch2", skip=3), BUCKETS)
+
+
+def test_a_trigger_that_the_signal_cannot_explain_is_asked_about():
+    _, _, phase = trace()
+    noisy = np.c_[RANDOM.normal(size=len(phase)), phase < 0.5]
+    with pytest.raises(InputError, match="--edge"):
+        buckets_of(noisy, trigger=2)
+    assert buckets_of(noisy, trigger=2, edge="rising").shape == (T, M)
+
+
+def test_two_frames_of_pairs_are_told_from_two_columns_of_pairs():
+    frames = np.stack([BUCKETS[:2, :15], 3000 - BUCKETS[:2, :15]], -1).reshape(2, M)
+    for table in (frames.T, frames.reshape(-1, 2)):
+        np.testing.assert_array_equal(read_inputs(table, PATTERNS[:15], pairs=True).buckets, frames)
 
 
 def test_fractional_periods_and_a_reference():

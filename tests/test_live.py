@@ -51,9 +51,16 @@ def test_a_garbled_line_shifts_nothing(junk):
     assert (frames[::2].tolist(), garbled) == ([[1, 2, 3], [7, 8, 9]], 1)
 
 
+def test_a_run_may_begin_in_the_middle_of_a_line():
+    np.testing.assert_array_equal(read("3\n4,5,6\n")[0], [[NAN] * 3, [4, 5, 6]])
+    np.testing.assert_array_equal(read("2024-03-01 run\n?1\n2\n3\n")[0], [[NAN, 2, 3]])
+    with pytest.raises(InputError, match="index"):
+        read("0,512\n1,498\n2,77\n")
+
+
 def test_what_a_detector_cannot_give_is_lost_and_other_widths_are_refused():
     np.testing.assert_array_equal(
-        read("1x\n-2\n3\n4.5\ninf\nnan\n", whole=True)[0].ravel(), [NAN, NAN, 3, NAN, NAN, NAN]
+        read("1x\n3\n3\n4.5\ninf\n-2\n", whole=True)[0].ravel(), [NAN, 3, 3, NAN, NAN, NAN]
     )
     with pytest.raises(InputError, match=r"4 value.*3 patterns"):
         read("1 2 3 4\n" * 9)

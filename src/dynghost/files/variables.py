@@ -163,13 +163,18 @@ def _hdf5(path: Path) -> Iterator[Variable]:
 def _mat(path: Path) -> Iterator[Variable]:
     import h5py
     from scipy.io import loadmat, whosmat
+    from scipy.sparse import issparse
 
     if h5py.is_hdf5(path):
         yield from _hdf5(path)
         return
 
     def loader(name: str) -> Callable[[], Any]:
-        return lambda: loadmat(str(path), variable_names=[name])[name]
+        def load() -> Any:
+            value = loadmat(str(path), variable_names=[name])[name]
+            return value.toarray() if issparse(value) else value
+
+        return load
 
     def fields(name: str, value: Any) -> Iterator[Variable]:
         if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
@@ -182,7 +187,7 @@ def _mat(path: Path) -> Iterator[Variable]:
         if kind == "struct" and shape == (1, 1):
             yield from fields(name, loader(name)())
         else:
-            dtype = np.dtype(MATLAB_NUMBERS.get(kind, "O"))
+            dtype = np.dtype(MATLAB_NUMBERS.get(kind, "f8" if kind == "sparse" else "O"))
             yield Variable(str(path), name, shape, dtype, _whole(loader(name)))
 
 

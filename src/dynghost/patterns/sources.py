@@ -129,9 +129,7 @@ class _Stack:
     def __init__(self, variable: Variable, storage: Storage, suits: Callable[[int], Fit]) -> None:
         self.variable, self.storage, stored = variable, storage, variable.shape
         self.flat, self.axes = len(stored) == 2, len(stored)
-        ends = (
-            [True, False] if variable.matlab else [False, True]
-        )  # True: the pattern axis is last.
+        ends = [variable.matlab, not variable.matlab]  # True: the pattern axis is last.
         if self.flat:
             self.size = parse_shape("shape", storage.shape)
             ends = [last for last in ends if stored[1 - last] == math.prod(self.size)]
@@ -161,7 +159,7 @@ class _Stack:
         ]
         if len(ends) == 1 or squares[0] or (usual := suits(counts[0])) == Fit.EXACTLY:
             return False
-        other, likelier = suits(counts[1]), squares[1] or counts[1] > counts[0]
+        other, likelier = suits(counts[1]), squares[1] or counts[1] > 2 * counts[0]
         if usual == other and usual != Fit.NOT and squares[1]:
             raise AmbiguousError(
                 f"{self.variable}: the buckets fit {counts[0]} patterns along one end, and "
@@ -169,7 +167,8 @@ class _Stack:
             )
         if other == Fit.EXACTLY:
             return likelier or usual < Fit.WHEN_CUT
-        return likelier and other > usual
+        only_other = usual == Fit.NOT and other == Fit.WHEN_CUT and counts[1] > counts[0]
+        return only_other or (likelier and other > usual)
 
     def _axis(self, last: bool) -> int:
         return min(2, self.axes - 1) if last else int(self.axes == 4)

@@ -1,7 +1,9 @@
 """From a lab's files, a recording or arrays, to frames."""
 
+import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any, NamedTuple
 
 from dynghost.detectors import Analog, Detector
 from dynghost.errors import InputError
+from dynghost.files.access import split_variable
 from dynghost.files.arrays import Array, is_path
 from dynghost.patterns import Schedule, load_patterns
 from dynghost.patterns.sources import Fit, Storage
@@ -81,15 +84,31 @@ def read_inputs(buckets: Any, patterns: Any = None, **options: Any) -> Inputs:
     schedule = load_patterns(patterns, "patterns", storage, fits)
     values, notes = _read(file, schedule, options["detector"], name)
     if (flat := options.get("flat")) is not None:
-        flat_name, flat = os.fspath(flat) if is_path(flat) else "flat", _recording(flat)
-        flat = flat.buckets if isinstance(flat, Recording) else flat
-        blank = LabFile(flat, channels, full_scale, flat_name)
-        options["flat"] = _read(blank, schedule, options["detector"], flat_name)[0]
+        options["flat"] = _blank(flat, channels, full_scale, schedule, options["detector"])
         notes.append("divided by the flat")
     steps = {1: [], 2: ["differences of pairs"]}.get(
         schedule.steps, [f"{schedule.steps} phase steps"]
     )
     return Inputs(name, values, schedule, options, notes + steps)
+
+
+def _blank(
+    flat: Any, channels: Channels, full_scale: float | None, schedule: Schedule, detector: Detector
+) -> Array:
+    """Read as the scene was or, if it lacks those columns, as plain buckets."""
+    name, flat = os.fspath(flat) if is_path(flat) else "flat", _recording(flat)
+    flat = flat.buckets if isinstance(flat, Recording) else flat
+    key = channels.reference
+    if not isinstance(key, str | int) or os.path.isfile(split_variable(str(key))[0]):
+        channels = replace(channels, reference=None)  # That one watched the scene's own run.
+    try:
+        return _read(LabFile(flat, channels, full_scale, name), schedule, detector, name)[0]
+    except InputError as error:
+        with suppress(InputError):
+            file = LabFile(flat, Channels(), full_scale, name)
+            if not channels.raw or math.prod(file.variables[0].shape) <= schedule.count:
+                return _read(file, schedule, detector, name)[0]
+        raise error
 
 
 def take_options(kind: Any, options: dict[str, Any]) -> Any:
@@ -106,6 +125,7 @@ def _recording(source: Any) -> Any:
 def _read(
     file: LabFile, schedule: Schedule, detector: Detector, name: str
 ) -> tuple[Array, list[str]]:
+    file.steps = schedule.steps
     values, notes = file.read(partial(for_schedule, schedule=schedule), schedule.count)
     check_buckets(values, name, schedule, detector)
     return values, notes

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dynghost.errors import AmbiguousError, InputError, check_memory, check_number, choose
+from dynghost.files.access import split_variable
 from dynghost.files.arrays import (
     Array,
     as_array,
@@ -23,6 +23,7 @@ from dynghost.files.arrays import (
 from dynghost.files.variables import Variable
 from dynghost.patterns.sources import Fit
 from dynghost.recordings import traces
+from dynghost.recordings.columns import Columns
 from dynghost.recordings.layout import is_clock
 
 Arrange = Callable[[Array, str], tuple[Array, list[str]]]
@@ -71,7 +72,7 @@ class LabFile:
         self.variables, self.every = open_variables(
             source, "buckets" if is_path(source) else name, channels.decimal
         )
-        self._column = channels.column
+        self._column, self.steps = channels.column, 1
         taken = [v for key in (channels.trigger, channels.reference) for v in self._siblings(key)]
         if chosen := self._siblings(channels.column):
             self.variables, self._column = chosen, None
@@ -90,7 +91,7 @@ class LabFile:
         sides = {
             side
             for v in self.variables
-            for side in (*v.shape, math.prod(v.shape))
+            for side in (*v.shape[-1:], math.prod(v.shape))
             if len(v.shape) < 3 or len(self.variables) == 1
         }
         return Fit.EXACTLY if count in sides else Fit.WHEN_CUT
@@ -152,7 +153,7 @@ class LabFile:
 
     def _buckets(self, variable: Variable, arrange: Arrange, count: int) -> tuple[Array, list[str]]:
         name, channels = str(variable), self.channels
-        table = _Columns(variable, self._load(variable))
+        table = Columns(variable, self._load(variable))
         trigger, reference = (
             self._channel(table, key) for key in (channels.trigger, channels.reference)
         )
@@ -177,7 +178,8 @@ class LabFile:
             return self._with_gaps(
                 table, table.values[:, index], finish, [f"column {table.title(index)}"]
             )
-        readings = table.readings(count, channels.raw, self._column is not None)
+        samples = count * (channels.samples_per_pattern or 0) if channels.raw else None
+        readings = table.readings(count, samples, self._column is not None, self.steps)
         fitting, errors = [], []
         for signal, words, single in readings:
             try:
@@ -193,7 +195,7 @@ class LabFile:
         if not fitting:
             raise errors[0]
         if len(fitting) > 1:
-            titles = [words.removeprefix("column ") for words, _, _ in fitting]
+            titles = [words.removeprefix("column ") for words, single, _ in fitting if single]
             turned = ", or --column all if each is a frame" * (len(table.values) == count)
             raise AmbiguousError(
                 f"{name}: columns {', '.join(titles[:8])} could each be the buckets; "
@@ -202,35 +204,57 @@ class LabFile:
         return fitting[0][2]
 
     def _with_gaps(
-        self, table: "_Columns", signal: Array, finish: Callable[..., Any], notes: list[str]
+        self, table: Columns, signal: Array, finish: Callable[..., Any], notes: list[str]
     ) -> tuple[Array, list[str]]:
-        """In a single column an empty line is a lost bucket only if that fills the frames."""
-        gaps, name = list(table.variable.gaps), str(table.variable)
-        if not gaps or table.values.shape[1] > 1:
-            return finish(signal, notes + [f"{len(gaps)} empty row(s) left out"] * bool(gaps))
-        ways = [(signal, "left out"), (np.insert(signal.astype(float), gaps, np.nan), "as lost")]
-        results = []
+        """Empty rows are lost buckets, and a first row of 0, 1, … a heading, to fill frames."""
+        variable, first = table.variable, table.whole[0]
+        gaps, rows = list(variable.gaps), signal.astype(float) if variable.gaps else signal
+        ways = [(signal, [f"{len(gaps)} empty row(s) left out"] * bool(gaps))]
+        if len(signal) == len(table.whole):
+            for lost in filter(None, ([gap for gap in gaps if gap], gaps)):
+                ways.append(
+                    (np.insert(rows, lost, np.nan, 0), [f"{len(lost)} empty row(s) as lost"])
+                )
+        heading = bool(variable.choice) and not any(variable.labels) and len(signal) > 1
+        if (
+            heading := heading
+            and (first == np.arange(first.size)).all()
+            and not is_clock(table.whole[:, 0])
+        ):
+            ways.append((signal[1:], ["the first row as a heading"]))
+        results, errors = [], []
         for values, words in ways:
             try:
-                results.append(finish(values, [*notes, f"{len(gaps)} empty line(s) {words}"]))
-            except InputError:
-                if words == "as lost" and not results:
-                    raise
-        whole = [result for result in results if not _is_partial(result[1])]
-        if not whole and any(gap % results[0][0].shape[-1] for gap in gaps):
-            raise AmbiguousError(
-                f"{name}: its empty lines may be lost buckets or nothing, and neither gives whole "
-                "frames; write NaN in them, or delete them"
+                results.append(finish(values, [*notes, *words]))
+            except InputError as error:
+                errors.append(error)
+            if results and not _is_partial(results[-1][1]):
+                return results[-1]
+        if not results:
+            raise errors[0]
+        if heading or any(
+            gap * first.size % results[0][0].shape[-1]
+            for gap in gaps
+            if signal.ndim > 1 or first.size == 1
+        ):
+            doubt = (
+                "first row may be a heading or buckets"
+                if heading
+                else "empty lines may be lost buckets or nothing"
             )
-        return (whole or results)[0]
+            raise AmbiguousError(
+                f"{variable}: its {doubt}, and neither gives whole frames; "
+                + ("give it a heading in words" if heading else "write NaN in them, or delete them")
+            )
+        return results[0]
 
-    def _channel(self, table: "_Columns", key: Any) -> Array | None:
+    def _channel(self, table: Columns, key: Any) -> Array | None:
         """The trigger or the reference: a column, another variable, a file or an array."""
         if key is None:
             return None
         if found := self._siblings(key):
             return self._load(only(found, str(key)))
-        if is_path(key) and os.path.isfile(key):
+        if is_path(key) and os.path.isfile(split_variable(key)[0]):
             return read_array(key, "reference")
         if not isinstance(key, str | int):
             return as_array(key, "the trigger or reference")
@@ -265,7 +289,7 @@ class LabFile:
                 f"{len(spans[0])} buckets cut {words}",
             )
         except InputError as error:
-            raise InputError(f"{name}: {error}") from None
+            raise type(error)(f"{name}: {error}") from None
 
 
 def _relative(
@@ -299,86 +323,3 @@ def _is_axis(variable: Variable, load: Callable[[Variable], Array]) -> bool:
         and bool(variable.name)
         and is_clock(load(variable).ravel(), variable.name.split("/")[-1:])
     )
-
-
-class _Columns:
-    """A variable as a table. `taken` are the columns that hold the trigger or the reference."""
-
-    def __init__(self, variable: Variable, values: Array) -> None:
-        self.variable, self.whole = variable, values
-        # Channels are the short axis, whichever way an array was saved.
-        wide = values.ndim == 2 and not variable.choice and values.shape[1] > 8 >= len(values)
-        self.values = values.T if wide else values if values.ndim == 2 else values.reshape(-1, 1)
-        self.labels = variable.labels or [()] * self.values.shape[1]
-        self.wide, self.taken = wide, list[int]()
-
-    def title(self, index: int) -> str:
-        return repr(self.labels[index][0]) if self.labels[index] else str(index + 1)
-
-    def find(self, key: str | int) -> int:
-        wanted, width = str(key).strip().lower(), self.values.shape[1]
-        for simplify in (str.lower, lambda label: re.sub(r"\s*[(\[].*", "", label).lower()):
-            found = [k for k in range(width) if wanted in map(simplify, self.labels[k])]
-            if len(found) == 1 and not wanted.isdigit():
-                return found[0]
-        if wanted.isdecimal() and 1 <= int(wanted) <= width:
-            return int(wanted) - 1
-        titles = ", ".join(map(self.title, range(min(width, 8))))
-        raise InputError(
-            f"{self.variable}: has no single column {key!r}; name one of {titles}, "
-            "or give its number, from 1"
-        )
-
-    def readings(self, count: int, raw: bool, turn: bool) -> list[tuple[Array, str, bool]]:
-        """The ways to read it, likeliest first: the values, in words, and if that is one column."""
-        whole, values = self.whole, self.values
-        if whole.ndim != 2 or (whole.shape[1] == count and not raw and not self.taken):
-            return [(whole, "", False)]
-        if self.wide and not self.taken and not raw:
-            values = whole
-        labels = self.labels if values is self.values else [()] * values.shape[1]
-        columns = [k for k in range(values.shape[1]) if k not in self.taken]
-        while len(columns) > 1 and np.isnan(values[:, columns[-1]]).all() and len(columns) != count:
-            columns.pop()
-        # Of a wide table only the first columns: a fading scene makes every column fall or rise.
-        clocks = [
-            k
-            for k in (columns if len(columns) <= 8 else columns[:2])
-            if is_clock(values[:, k], labels[k])
-        ]
-        if (
-            len(columns) - count in (1, 2)
-            and len(values) <= 2
-            and not clocks
-            and values[0, 0] in (0, 1)
-        ):
-            clocks = columns[:1]
-        clocks = clocks[: len(columns) - (count if len(columns) >= count else 1)]
-        columns = [k for k in columns if k not in clocks]
-        words = "without the time or index" * bool(clocks)
-        together = [
-            (values[:, columns] if len(columns) < values.shape[1] else values, words, False)
-        ]
-        if len(columns) == 1:
-            return [(values[:, columns[0]], words, False)]
-        if (len(columns) > 8 and not raw) or turn or (len(columns) == count and not raw):
-            return [*together, (whole, "", False)]
-        live = [
-            k
-            for k in columns
-            if np.isnan(values[:, k]).mean() < 0.9 and np.nanstd(values[:, k]) > 0
-        ]
-        singles = [
-            (values[:, k], f"column {self.title(k) if values is self.values else k + 1}", True)
-            for k in live
-        ]
-        if raw:
-            long = not self.taken and (len(columns) > 8 or self.wide)
-            return [(whole, "", False)] if long or not singles else singles
-        names = [labels[k][0] for k in columns if labels[k]]
-        numbered = all(
-            re.fullmatch(r"(frame|f|t|var|col\w*|v)?[ _]?\d+", n, re.IGNORECASE) for n in names
-        )
-        timed = any((values[:, k] % 1 != 0).any() for k in clocks)
-        channels = len(values) == count and (not numbered or (timed and not names))
-        return singles + together if channels else together + singles

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dynghost.errors import AmbiguousError, InputError, dimensions
+from dynghost.errors import InputError, dimensions
 from dynghost.files.arrays import Array
 from dynghost.patterns import Schedule
 from dynghost.patterns.grids import Shape
@@ -34,17 +34,16 @@ def in_frames(
     if steps > 1 and 2 <= values.ndim <= 4 and shape[-2:] == (count // steps, steps):
         return values.reshape(*shape[:-2], count), [f"{steps} columns as the steps of each pattern"]
     flat = values.ndim == 1 or (values.ndim == 2 and 1 in shape)
-    if steps > 1 and values.ndim == 2 and shape[1] == steps and values.size >= count:
-        flat = True
+    stepped = steps > 1 and values.ndim == 2 and shape[1] == steps and values.size >= count
+    if stepped and not (
+        shape[0] == count and _unevenness(values.T, steps) < _unevenness(values, steps)
+    ):
+        whole, notes = in_frames(values.ravel(), name, count)
+        return whole, [f"{steps} columns as the steps of each pattern", *notes]
     if flat and values.size >= count:
         frames, rest = divmod(values.size, count)
         if not rest:
             return values.reshape((frames, count) if frames > 1 else count), []
-        if rest == 1 and values.flat[0] == 0 != values.flat[1]:  # As pandas heads a column.
-            raise AmbiguousError(
-                f"{name}: has one value over whole frames, and its first, 0, may be a heading; "
-                "delete the first or the last"
-            )
         lost = np.full(count - rest, np.nan)
         whole = np.concatenate([values.ravel(), lost]).reshape(-1, count)
         return whole, [f"the last frame has only {rest} of its {count} buckets"]
@@ -85,8 +84,13 @@ def is_clock(column: Array, labels: Sequence[str] = ()) -> bool:
     if counts and rising and steps.max() == 1 and (column % 1 == 0).all():
         return True
     usual = np.median(steps)
-    even = usual > 0 and len(steps) > 1 and np.abs(steps - usual).max() < 1e-3 * usual
+    even = usual > 0 and len(steps) > 1 and np.abs(steps - usual).max() < 0.25 * usual
     return bool(even or (rising and usual > 0 and len(steps) >= 24))
+
+
+def _unevenness(values: Array, steps: int) -> float:
+    """A pattern's steps add up to the same light as any other's."""
+    return float(np.nanstd(values.reshape(-1, steps).sum(1, dtype=float)))
 
 
 def _from_table(values: Array, count: int) -> tuple[Array, list[str]]:

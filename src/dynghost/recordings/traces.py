@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynghost.errors import InputError
+from dynghost.errors import AmbiguousError, InputError
 from dynghost.files.arrays import Array
 
 EDGES = ("rising", "falling", "both", "high", "low")
@@ -25,7 +25,7 @@ def triggered_spans(
     signal: Array, trigger: Array, edge: str | None, count: int
 ) -> tuple[Spans, str]:
     """The spans that a trigger marks for frames of `count` buckets, and how, in words."""
-    high = _levels(trigger)
+    high = _levels(np.nan_to_num(trigger) if np.isnan(trigger).all() else trigger)
     changes = np.flatnonzero(np.diff(high)) + 1
     if len(changes) < 3:
         raise InputError("the trigger has next to no edges; check which column it is")
@@ -44,15 +44,20 @@ def triggered_spans(
     first = int(starts[0] == 0 and abs(stops[0] - usual) > 0.2 * usual + 1)
     last = len(starts) - int(stops[-1] - starts[-1] < 0.5 * usual)
     starts, stops = starts[first:last], stops[first:last]
-    words = (
-        f"while the trigger is {edge}" if edge in ("high", "low") else f"at {edge} trigger edges"
-    )
-    if len(starts) % count and edge not in ("high", "low"):
-        mended = _with_missed(starts, usual, count)
-        words += f", with {len(mended) - len(starts)} missed one(s) put in" * (
-            len(mended) > len(starts)
-        )
+    gated = edge in ("high", "low")
+    words = f"while the trigger is {edge}" if gated else f"at {edge} trigger edges"
+    if len(starts) % count and not gated:
+        mended = _mended(starts, usual, count)
+        words += f", with {len(np.setxor1d(mended, starts))} mended" * (len(mended) != len(starts))
         starts, stops = mended, np.append(mended[1:], stops[-1])
+    # Idling that happens to last one period shows as one or two buckets too many.
+    ends = [k for k, loose in ((0, starts[0] == 0), (-1, stops[-1] == len(high))) if loose]
+    if 0 < len(starts) % count <= len(ends):
+        means = average(signal, (starts, stops), 0)
+        idle = sorted(ends, key=lambda k: -abs(means[k] - np.nanmedian(means)))[
+            : len(starts) % count
+        ]
+        starts, stops = np.delete(starts, idle), np.delete(stops, idle)
     # After a frame's last pattern the rig may rest, and show something else.
     rests = (np.arange(len(starts)) % count == count - 1) | (stops == len(high))
     stops = np.where(rests, np.minimum(stops, starts + shortest), stops)
@@ -89,21 +94,46 @@ def _kind(signal: Array, bounds: Array, up: Array) -> str:
     if not 0.35 < duty < 0.65:
         return "rising" if duty < 0.5 else "high"
     means = average(signal, (bounds[:-1], bounds[1:]), 0.49 * (lengths.min() > 1))
-    jumps = np.abs(np.diff(means))
-    rising, falling = (np.nanmedian(jumps[up[1:] == state]) for state in (True, False))
-    lit, unlit = (np.nanmedian(np.abs(np.diff(means[up == state]))) for state in (True, False))
-    if min(lit, unlit) < 0.3 * max(lit, unlit):
+    lit, unlit = (_power(np.diff(means[up == state])) for state in (True, False))
+    rising, falling = (_power(np.diff(means)[up[1:] == state]) for state in (True, False))
+    # What noise alone makes of a jump, from the last two samples of each level.
+    ends = bounds[1:][lengths > 1]
+    noise = 2 * _power(signal[ends - 1] - signal[ends - 2]) / np.median(lengths) if len(ends) else 0
+    if max(lit, unlit) > max(2 * noise, 10 * min(lit, unlit)):
         return "high" if lit > unlit else "low"
-    if min(rising, falling) < 0.3 * max(rising, falling):
+    if max(rising, falling) > 3 * min(rising, falling):
         return "rising" if falling < rising else "falling"
-    return "both"
+    if min(rising, falling) > 10 * noise:
+        return "both"
+    raise AmbiguousError(
+        "the trigger may start a pattern at each rising edge, or at both edges; "
+        "choose with --edge rising, falling or both"
+    )
 
 
-def _with_missed(starts: Array, usual: float, count: int) -> Array:
-    """Put in the edges of gaps that last whole periods, if that gives whole frames."""
-    mended = [starts[0]]
-    for start, stop in zip(starts[:-1].tolist(), starts[1:].tolist(), strict=True):
-        periods = (stop - start) / usual
-        missed = len(mended) % count and periods > 1.5 and abs(periods - round(periods)) < 0.25
-        mended += np.linspace(start, stop, round(periods) + 1 if missed else 2)[1:].round().tolist()
-    return np.array(mended, int) if len(mended) % count == 0 else starts
+def _power(values: Array) -> float:
+    """The mean square without the largest twentieth, such as Hadamard's first pattern gives."""
+    squares = np.sort(np.square(values[~np.isnan(values)]))
+    return float(squares[: len(squares) - len(squares) // 20 - 1].mean()) if len(squares) > 1 else 0
+
+
+def _mended(starts: Array, usual: float, count: int) -> Array:
+    """Without edges in the middle of a period, and with those that were missed.
+
+    A gap after a frame's last pattern is a rest, unless it takes an edge there to fill the frames.
+    """
+
+    def mend(resting: bool) -> list[int]:
+        kept = [int(starts[0])]
+        for edge, following in zip(starts[1:].tolist(), [*starts[2:].tolist(), 0], strict=True):
+            periods = (edge - kept[-1]) / usual
+            if periods < 0.85 and abs((following - kept[-1]) / usual - 1) < 0.15:
+                continue
+            missed = periods > 1.5 and abs(periods - round(periods)) < 0.25
+            parts = round(periods) if missed and not (resting and len(kept) % count == 0) else 1
+            kept += np.linspace(kept[-1], edge, parts + 1)[1:].round().astype(int).tolist()
+        return kept
+
+    tries = [mend(True), mend(False)]
+    steady = np.quantile(np.abs(np.diff(starts) - usual), 0.9) <= 0.1 * usual + 1
+    return np.array(next((t for t in tries if len(t) % count == 0), tries[0] if steady else starts))

@@ -71,8 +71,8 @@ class Likelihood:
         cost = self(hyper)
         return Fit(hyper, self._known[hyper][1], self.timing, cost)
 
-    def scan_noise(self, hyper: Hyper) -> Hyper:
-        levels = range(0, NOISE_LEVELS, 2 * NOISE_STEPS)
+    def scan_noise(self, hyper: Hyper, step: int = 2 * NOISE_STEPS) -> Hyper:
+        levels = range(0, NOISE_LEVELS, step)
         return min((hyper._replace(noise=noise) for noise in levels), key=self)
 
     def climb(self, hyper: Hyper, moves: Sequence[tuple[int, int]]) -> Hyper:
@@ -152,6 +152,11 @@ def _fit_time(likelihood: Likelihood, hyper: Hyper) -> Fit:
         hyper = hyper._replace(duration=7, flow=1)
     hyper = likelihood.climb(hyper, [(_DURATION, 2), (_NOISE, 4), (_FLOW, 1)])
     if all(system.quick for system in likelihood.systems):
+        # Weak noise on a still scene can pass for change, with nothing leading away from that.
+        still = hyper._replace(duration=len(DURATIONS) - 1)
+        if hyper.noise <= 2 * NOISE_STEPS:
+            hyper = min(hyper, likelihood.scan_noise(still, NOISE_STEPS), key=likelihood)
+            hyper = likelihood.climb(hyper, [(_NOISE, 4), (_DURATION, 2)])
         hyper = likelihood.climb(hyper, [(_NOISE, 1), (_DURATION, 1)])
     if likelihood.timing == "sequential":
         hyper = hyper._replace(duration=max(hyper.duration, 1))

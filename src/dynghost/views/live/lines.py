@@ -17,7 +17,7 @@ _PATIENCE = 5
 
 
 class Lines:
-    """Each line has one number or `count`: the first clean one says which, for all.
+    """Each line has one number or `count`: the first clean ones say which, for all.
 
     Words above it are a heading. `whole` is for counts, which are never negative or fractional.
     """
@@ -27,6 +27,7 @@ class Lines:
         self.garbled = self.width = 0
         self.pending: list[float] = []
         self._decode = codecs.getincrementaldecoder("utf-8-sig")("replace").decode
+        self._texts: list[str] = []
         self._rest, self._early = "", list[list[float | None]]()
 
     def feed(self, data: bytes) -> Array:
@@ -36,7 +37,9 @@ class Lines:
         if len(self._rest) > 100 * self.count + 1000:
             self._rest = "0?"  # It stays one garbled line, however long.
         for line in map(str.strip, lines):
-            if line and not (line.startswith("# ") or (line[0] == "#" and not self.width)):
+            if line and not (
+                line[0] == "#" and (not (self.width or self._early) or re.match(r"# [^\W\d]", line))
+            ):
                 self._take(line)
         done = len(self.pending) - len(self.pending) % self.count
         frames, self.pending = np.array(self.pending[:done]), self.pending[done:]
@@ -45,10 +48,15 @@ class Lines:
     def _take(self, line: str) -> None:
         values = [self._number(cell) for cell in self._cells(line)]
         if not self.width:
-            if not re.match(r"[\[( ]*[-+.,;]?\d|[,;]|nan", line, re.IGNORECASE):
+            if (
+                not self._early
+                and None in values
+                and re.search(r"^[^\W\d]|[^\W\d]{2}|^[-=* ]+$", line)
+            ):
                 return
             self._early.append(values)
-            if None in values or len(values) not in (1, self.count):
+            self._texts = [*self._texts[-2:], line]
+            if not self._settled():
                 self._check_early()
                 return
             self.width = len(values)
@@ -57,6 +65,18 @@ class Lines:
             kept = cells if len(cells) == self.width else [None] * self.width
             self.pending += [np.nan if value is None else value for value in kept]
         self._early = []
+
+    def _settled(self) -> bool:
+        """One number alone may be the end of a frame's line, as when a serial port is opened."""
+        clean = [len(values) * (None not in values) for values in self._early[-3:]]
+        if clean[-1] == self.count:
+            return True
+        if not all(re.fullmatch(r"\d+,\d+", text) for text in self._texts):
+            return clean[-2:] == [1, 1]
+        firsts = [int(text.partition(",")[0]) for text in self._texts]
+        if firsts == list(range(firsts[0], firsts[0] + 3)):
+            raise InputError(f"{self.name}: its lines begin with an index; send the buckets alone")
+        return clean == [1, 1, 1]
 
     def _cells(self, line: str) -> list[str]:
         line = line.strip("[]() ")
