@@ -166,6 +166,7 @@ def blocks(options):
     script = Path(__file__).parent.parent / "examples" / "blocks.py"
     with tempfile.TemporaryDirectory() as folder:
         words = [sys.executable, script, "--data", options.data, "-o", folder, "--steps", "1500"]
+        words += ["--every", "3"]
         lines = subprocess.check_output(words, text=True).splitlines()
     return (line.strip("| ").split(" | ") for line in lines if line.startswith("| "))
 

@@ -143,16 +143,12 @@ STUDIES: Mapping[str, Study] = {
         "Photons a bucket",
     ),
     "normalisations": Study(
-        "One DynGhost for each normalisation, trained equally long on SNSPD counts; "
-        "Anscombe twice, for the spread between seeds.",
+        "One DynGhost for each normalisation, trained equally long on SNSPD counts.",
         [
             Point(
                 "SNSPD, 100 photons",
-                Setting(detector="snspd", photons=100),
-                [
-                    *(_trained(name, normalisation=name, **_COUNTING) for name in NORMALISATIONS),
-                    _trained("anscombe", normalisation="anscombe", seed=1, **_COUNTING),
-                ],
+                Setting(sequences=200, detector="snspd", photons=100),
+                [_trained(name, normalisation=name, **_COUNTING) for name in NORMALISATIONS],
             )
         ],
     ),

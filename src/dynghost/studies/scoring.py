@@ -39,11 +39,11 @@ def score(
         else:
             pieces = sequence.split(setting.length or setting.frames)
             frames = np.concatenate([solve(piece.numpy()) for piece in pieces])
-        found = torch.from_numpy(frames).double().clamp(0, 1)
-        pairs = zip(found, truth.double(), strict=True)
+        found = torch.from_numpy(frames).float().clamp(0, 1)
+        pairs = zip(found, truth, strict=True)
         rows.append([[float(metrics.mse(*pair)), float(metrics.ssim(*pair))] for pair in pairs])
         if index == 0:
-            sample = thumbnail(found[0].float())
+            sample = thumbnail(found[0])
     table = np.array(rows)
     result = _summary(table.mean(1)) | {"sequences": len(table), "frames": table.shape[1]}
     return result | {

@@ -57,25 +57,18 @@ class Posterior:
         return (self.unit or 1) * math.sqrt(self.fit.amplitude * self.space.ratio(self.fit.hyper))
 
     def frames(self) -> Tensor:
-        return self.blend(
-            lambda system: system.coefficients(self.fit.hyper, system.window.values),
-            lambda coefficients: self.space.frames(coefficients * self.unit),
-        )
+        found = self.blend(lambda system: system.coefficients(self.fit.hyper, system.window.values))
+        return self.space.frames(found * self.unit)
 
     def std(self) -> Tensor:
         if self.whole.values.isnan().all():
             return torch.full((len(self.whole.values), *self.space.shape), torch.inf)
-        scale = (self.unit or 1) * math.sqrt(self.fit.amplitude)
-        return self.blend(
-            lambda system: system.variance(self.fit.hyper, _NODES),
-            lambda variance: self.space.from_nodes(variance.sqrt() * scale),
-        )
+        variance = self.blend(lambda system: system.variance(self.fit.hyper, _NODES))
+        return self.space.from_nodes((variance * self.fit.amplitude).sqrt() * (self.unit or 1))
 
     def misfit(self) -> Tensor:
-        return self.blend(
-            lambda system: system.held_out(self.fit.hyper).square().nanmean(1),
-            lambda squares: (squares / max(self.fit.amplitude, 1e-300)).sqrt().float(),
-        )
+        squares = self.blend(lambda system: system.held_out(self.fit.hyper).square().nanmean(1))
+        return (squares / max(self.fit.amplitude, 1e-300)).sqrt().float()
 
     def excerpt(self, frames: int) -> "Posterior":
         """Up to this many frames around the brightest, under the same fit."""
@@ -103,20 +96,11 @@ class Posterior:
         other.whole = self.whole._replace(values=self.whole.values.masked_fill(patterns, torch.nan))
         return other
 
-    def blend(self, part: Callable[[System], Tensor], finish: Callable[[Tensor], Tensor]) -> Tensor:
-        """`finish` of the cross-faded `part` of each window, for all frames."""
-        total, done = len(self.whole.values), 0
-        cover = list(windows(total, self.window_length()))
-        fader = Fader(cover)
-        for frames, _ in cover:
-            finished = finish(fader.add(part(self.system(self.whole.part(frames))).contiguous()))
-            if len(finished) == total:
-                return finished
-            if done == 0:
-                result = finished.new_empty(total, *finished.shape[1:])
-            result[done : done + len(finished)] = finished
-            done += len(finished)
-        return result
+    def blend(self, part: Callable[[System], Tensor]) -> Tensor:
+        """The `part` of each window, cross-faded over all frames."""
+        cover = list(windows(len(self.whole.values), self.window_length()))
+        fader, systems = Fader(cover), (self.system(self.whole.part(w)) for w, _ in cover)
+        return torch.cat([fader.add(part(system).contiguous()) for system in systems])
 
     def system(self, window: Window) -> System:
         if self.iterative:

@@ -141,7 +141,7 @@ class Bench:
             mean = system.coefficients(hyper, system.window.values)
             return torch.cat([mean.flatten(1), system.variance(hyper, _NODES).flatten(1)], 1)
 
-        joined = posterior.blend(both, lambda values: values)
+        joined = posterior.blend(both)
         nodes = [min(side, _NODES) for side in self.space.shape]
         spread = (joined[:, size:] * amplitude).sqrt().unflatten(1, nodes)
         return Guess(posterior, joined[:, :size].unflatten(1, self.space.modes), spread)

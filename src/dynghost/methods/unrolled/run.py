@@ -17,7 +17,7 @@ from dynghost.patterns.grids import enlarge
 if TYPE_CHECKING:
     from dynghost.methods.unrolled.network import Unrolled
 
-_WINDOW, _OVERLAP = 18, 2
+_WINDOW, _OVERLAP = 14, 1
 _BATCH = 2**18
 BLACK = 0.04
 """The share of a scene's brightest value below which a pixel is black."""
@@ -106,12 +106,12 @@ class Run:
 
     def frames(self) -> Tensor:
         bench, space = self.bench, self.bench.space
-        frames = enlarge(self.coarse[0], space.shape)
+        frames = enlarge(self.coarse[0].clone(), space.shape)
         fine = bench.beyond_grid(self.guess.coefficients)
         # Detail beyond the grid is costly to add, and with few patterns gp has found next to none.
         if fine.square().sum() / frames.numel() > 0.003 * self.guess.spread.min() ** 2:
             frames += space.frames(fine / self.scale)
-        frames = frames.clamp(0, 1 if self.bounded else None)
+        frames.clamp_(0, 1 if self.bounded else None)
         gains = self._gains(frames) * self.scale * self.posterior.unit
         return frames.mul_(gains.float()[:, None, None])
 
