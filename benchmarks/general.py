@@ -141,7 +141,7 @@ def push(options):
     ]
     digits = {
         "data": options.data,
-        "sequences": 4,
+        "sequences": 12,
         "frames": 64,
         "motion": "random-walk",
         "speed": 8,

@@ -1,5 +1,7 @@
 """One shift for each frame of a window, found from the frames themselves."""
 
+import copy
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -13,6 +15,12 @@ class Shifts:
     def __init__(self, offsets: Tensor, shape: torch.Size) -> None:
         self.offsets = offsets
         self.down, self.across = (_lanczos(offsets[..., a], shape[a - 2]) for a in (0, 1))
+
+    def last(self, count: int) -> "Shifts":
+        """Those of the last `count` frames."""
+        part = copy.copy(self)
+        vars(part).update({name: values[:, -count:] for name, values in vars(self).items()})
+        return part
 
     def apply(self, frames: Tensor) -> Tensor:
         return self.down @ frames @ self.across.mT

@@ -19,7 +19,8 @@ from dynghost.methods.unrolled.run import Run
 if TYPE_CHECKING:
     from dynghost.methods.unrolled.method import UnrolledMethod
 
-_WINDOW = 5
+_WINDOW, _CORRECTED = 8, 4
+"""Frames that are aligned and attended to, and the newest of them that the data step takes."""
 
 
 class UnrolledStream(GaussianStream):
@@ -29,7 +30,7 @@ class UnrolledStream(GaussianStream):
         super().__init__(method)
         self.network, self.bench = method.network, bench
         self._keys = [deque[Tensor](maxlen=_WINDOW) for _ in self.network.refiners]
-        self._refined = [deque[Tensor](maxlen=_WINDOW) for _ in self.network.refiners]
+        self._refined = [deque[Tensor](maxlen=_CORRECTED) for _ in self.network.refiners]
         self._finals, self._scale = deque[Tensor](maxlen=_WINDOW), 0.0
 
     def forget(self) -> None:
@@ -76,22 +77,23 @@ class UnrolledStream(GaussianStream):
         problem = Problem.join([problem], self.bench.device)
         passage, optics = Passage(self.network, _newest(problem, 1)), self.bench.optics(0, 1)
         frames, stages = problem.start, len(self._keys)
-        shifts = motion.search(frames, optics.lit)
+        shifts, recent = motion.search(frames, optics.lit), _newest(problem, _CORRECTED)
+        length, finals = recent.start.shape[1], list(self._finals)
+        finals = finals[len(finals) + 1 - frames.shape[1] :]
         for stage, (keys, refined) in enumerate(zip(self._keys, self._refined, strict=True)):
             if self.hurried and 1 < stage == stages - 2:
                 continue
+            if stage:  # Earlier frames are best in their final form.
+                frames = torch.cat([*finals, frames[:, -1:]], 1)
             if stage < 2:  # After that the shifts have settled.
                 shifts = motion.refine(frames, optics.lit, shifts)
-            if stage and frames.shape[1] > 1:  # Earlier frames are best in their final form.
-                frames = torch.cat([*list(self._finals)[1 - frames.shape[1] :], frames[:, -1:]], 1)
             toward = shifts.disagreement(frames)[:, -1:]
             newest, errors = passage.refine(stage, frames[:, -1:], toward, keys)
             if stage < stages - 1:
                 refined.append(torch.stack([newest, *errors]))
-                frames, *sizes = torch.cat(list(refined)[-frames.shape[1] :], 2)
-                change = correction(
-                    frames, sizes, shifts, problem, optics, self.network.sizes.data_steps
-                )
+                frames, *sizes = torch.cat(list(refined)[-length:], 2)
+                steps = self.network.sizes.data_steps
+                change = correction(frames, sizes, shifts.last(length), recent, optics, steps)
                 frames, passage.change = frames.addcmul(problem.typical, change), change[:, -1:]
         self._finals.append(newest.relu())
         return newest[0].cpu(), errors[0][0].cpu()
