@@ -95,6 +95,15 @@ def test_the_weight_follows_the_noise(method, patterns):
     assert found < 0.8 * far_less
 
 
+def test_the_weight_is_not_far_too_large_under_noise():
+    made = dynghost.simulate("shapes", "random:count=300,size=32", snr=30, sequences=4, frames=1)
+    found, best = (
+        dynghost.evaluate(dynghost.reconstruct(made, method="fista", weight=weight), made)["mse"]
+        for weight in (1, 0.3)
+    )
+    assert found < 2.5 * best
+
+
 def test_a_signed_scene_keeps_its_negative_part_unless_told(patterns):
     scene = np.subtract(*dynghost.simulate("shapes", patterns, sequences=2).truth[:, 0])
     buckets = (patterns * scene).sum((1, 2))

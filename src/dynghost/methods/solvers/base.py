@@ -66,6 +66,8 @@ class Solver(Framewise):
 
     bases: ClassVar[tuple[str, ...]]
     """Those that it can work with, the default first."""
+    signed_below: ClassVar[float] = 0.7
+    """Frames get both signs if that cuts a poor misfit to this share."""
 
     def __init__(self, schedule: Schedule, options: Options | None = None) -> None:
         super().__init__(schedule)
@@ -137,9 +139,9 @@ class Solver(Framewise):
         task = Task(fidelity, target / scale, noise.reshape(-1, 1, 1, 1), wanted is not False)
         frames = self.minimise(task)
         floor = torch.full((len(frames), 1, 1), 0.0 if task.nonnegative else -math.inf)
-        if wanted is None and (poor := task.misfit(frames) > 0.2 + 2 * task.noise).any():
+        if wanted is None and (poor := task.misfit(frames) > 0.1 + 1.7 * task.noise).any():
             free = self.minimise(task._replace(nonnegative=False))
-            signed = (poor & (task.misfit(free) < 0.5 * task.misfit(frames)))[:, 0]
+            signed = (poor & (task.misfit(free) < self.signed_below * task.misfit(frames)))[:, 0]
             frames, floor = free.where(signed, frames), floor.masked_fill(signed, -math.inf)
         frames = enlarge(frames, self.schedule.shape).maximum(floor)
         return frames * (size * sign * unit).float()[..., None]

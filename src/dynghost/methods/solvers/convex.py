@@ -19,7 +19,7 @@ Weights = Callable[[int, Tensor], Tensor]
 
 _QUIET = 0.002
 """λ without noise, against the gradient's largest coefficient."""
-_NOISY = {"dct": 0.6, "wavelet": 0.6, "tv": 1.0}
+_NOISY = {"dct": 0.6, "wavelet": 0.6, "tv": 0.4}
 """What noise adds to λ, against the largest coefficient that it would give alone."""
 _DARK = 6.0
 """d where there is no light, times the side of the grid."""

@@ -16,6 +16,7 @@ class HardThresholding(Solver):
     """
 
     bases = ("dct", "wavelet")
+    signed_below = 0.5  # It cuts the negative part only at the end, which spoils its fit.
 
     def check(self) -> None:
         if self.basis_name not in self.bases or self.options.penalty != "l1":
