@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import socket
 import time
@@ -56,6 +57,21 @@ def test_a_run_may_begin_in_the_middle_of_a_line():
     np.testing.assert_array_equal(read("2024-03-01 run\n?1\n2\n3\n")[0], [[NAN, 2, 3]])
     with pytest.raises(InputError, match="index"):
         read("0,512\n1,498\n2,77\n")
+
+
+@pytest.mark.parametrize("lines", [3, 500])
+@pytest.mark.parametrize("line", ["ADC: 512", "A0=512", "tensor(1.5)", "1\0.\x005\0"])
+def test_a_stream_without_plain_numbers_is_refused_and_quoted(line, lines):
+    with pytest.raises(InputError, match=re.escape(repr(line))):
+        read(f"{line}\n" * lines)
+
+
+def test_a_time_before_a_comma_is_no_decimal_comma():
+    with pytest.raises(InputError, match="index or a time"):
+        read("".join(f"{10 * k},79\n" for k in range(30)))
+    rising = "1,5\n3,5\n7,5\n8,5\n10,5\n12,5\n"
+    assert read(rising)[0].ravel().tolist() == [1.5, 3.5, 7.5, 8.5, 10.5, 12.5]
+    assert read(f"2026-01-01 12:00\n{rising}2,5\n3,5\n4,5\n")[0][:, 0].tolist() == [1.5, 8.5, 2.5]
 
 
 def test_what_a_detector_cannot_give_is_lost_and_other_widths_are_refused():

@@ -50,4 +50,5 @@ def live(
 
     run = dynghost.live(**arguments, started=started)
     kept = f"; wrote {record}" if record and record.exists() else ""
-    say(f"{run.frames} frames, {run.garbled} garbled lines, {run.lost} lost buckets{kept}")
+    above = f", after a heading of {run.heading} line(s)" * (run.heading > 0)
+    say(f"{run.frames} frames, {run.garbled} garbled lines, {run.lost} lost buckets{above}{kept}")

@@ -29,7 +29,7 @@ class Session:
         self.camera, self.rig, self.ended = camera, rig, threading.Event()
         self.record: GrowingRecording | None = None
         self.error: BaseException | None = None
-        self.frames = self.lost = self.skipped = self.garbled = self.shown = 0
+        self.frames = self.lost = self.skipped = self.garbled = self.heading = self.shown = 0
         self._waiting: deque[tuple[Array, Array | None]] = deque()
         self._changed, self._writing = threading.Condition(), threading.Lock()
         self._latest: tuple[Reconstruction, dict[str, Array]] | None = None
@@ -54,7 +54,7 @@ class Session:
 
     def read(self, lines: Lines, source: Iterable[bytes]) -> None:
         for data in source:
-            rows, self.garbled = lines.feed(data), lines.garbled
+            rows, self.garbled, self.heading = lines.feed(data), lines.garbled, lines.heading
             self._receive(rows, lines.pending)
 
     def state(self) -> dict[str, Any]:
