@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import signal
 import sys
 from typing import Annotated
 
@@ -53,6 +54,8 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Leaving by an exception lets a half-written file be removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         command = shlex.join(["dynghost", *(sys.argv[1:] if arguments is None else arguments)])
         status = app(arguments, "dynghost", standalone_mode=False, obj=command)

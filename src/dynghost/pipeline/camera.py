@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from dynghost import detectors
 from dynghost.detectors import Analog, Detector, Readings
@@ -29,6 +30,7 @@ from dynghost.recordings.layout import for_schedule
 
 _LEAST_LIGHT = 0.05
 """Where a blank scene has less than this share of its peak, frames are left black."""
+_GUESSED = "whole frames in a row have no buckets, so their pictures mean nothing; leave them out"
 
 
 class Reconstructor:
@@ -88,6 +90,7 @@ class Reconstructor:
             )
         self._evening: Tensor | None = None
         self._stream: Stream | None = None
+        self._unseen = True
         if flat is not None:
             blank = Reconstructor(self.schedule, "gp", detector=self.detector, gain=gain)
             self._evening = _evening(blank, flat)
@@ -111,11 +114,16 @@ class Reconstructor:
         row = torch.from_numpy(np.array(values, np.float64).reshape(1, -1))
         if not row.isnan().all():
             self.detector.check_readings(row, "buckets")
+            _check_range(row, "buckets", self.schedule)
         if self._stream is None:
             method, timing = self.method, self.timing
             self._stream = Stream(method, timing, 1) if self.stills else method.stream(timing)
         self._stream.hurried |= hurry
-        found = self._in_own_units(self._stream.push(self._as_used(self.detector.weigh(row))))
+        readings = self.detector.weigh(row)
+        found = self._in_own_units(self._stream.push(self._as_used(readings)))
+        before, self._unseen = self._unseen, bool(readings.values.isnan().all())
+        guessed = before and self._unseen
+        found = _unknown(found, torch.tensor([guessed]))
         std, misfit = (
             part and (lambda f=part: f()[0].numpy()) for part in (found.std, found.misfit)
         )
@@ -125,13 +133,13 @@ class Reconstructor:
             found.noise_std,
             std,
             misfit,
-            lambda: _saturation(row, self.detector) + found.doubts(),
+            lambda: _saturation(row, self.detector) + [_GUESSED] * guessed + found.doubts(),
             found.offset,
         )
 
     def reset(self) -> None:
         """Make the next `push` the first of a new recording."""
-        self._stream = None
+        self._stream, self._unseen = None, True
 
     def job(self, buckets: Any, *, stills: bool | None = None, name: str = "buckets") -> Job:
         """The checked buckets, to be reconstructed in memory or straight into a file."""
@@ -142,6 +150,8 @@ class Reconstructor:
         job = Job(self._solve, checked, shape, self.settings, alone, self.method.frame_by_frame)
         job.notes += notes
         job.warnings += _saturation(checked, self.detector)
+        if len(guessed := _far_from_buckets(checked).nonzero()):
+            job.warnings.append(f"from frame {int(guessed[0, 1])}, {_GUESSED}")
         return job
 
     def from_readings(self, readings: Readings, first: int = 0) -> Estimate:
@@ -152,7 +162,8 @@ class Reconstructor:
         return readings.differences(self._steps).scaled(self._factor)
 
     def _solve(self, buckets: Tensor, first: int) -> Estimate:
-        return self.from_readings(self.detector.weigh(buckets), first)
+        readings = self.detector.weigh(buckets)
+        return _unknown(self.from_readings(readings, first), _far_from_buckets(readings.values))
 
     def _in_own_units(self, found: Estimate) -> Estimate:
         noise = None if found.noise_std is None else found.noise_std / abs(self._factor)
@@ -189,9 +200,27 @@ def check_buckets(buckets: Array, name: str, schedule: Schedule, detector: Detec
     if light.isnan().all():
         cause = "NaN" if values.isnan().all() else "lost or saturated"
         raise InputError(f"{name}: every bucket is {cause}; check the recording and the detector")
+    _check_range(light, name, schedule)
+    return values
+
+
+def _check_range(light: Tensor, name: str, schedule: Schedule) -> None:
     if light.nan_to_num().abs_().max() > 1e30 * schedule.operator.rms:
         raise InputError(f"{name}: is over 1e30 times the patterns; check the units of both")
-    return values
+
+
+def _far_from_buckets(buckets: Tensor) -> Tensor:
+    """(..., T, M) → (..., T): True where a frame and both its neighbours have no bucket."""
+    lost = functional.pad(buckets.isnan().all(-1), (1, 1), value=True)
+    return lost.unfold(-1, 3, 1).all(-1)
+
+
+def _unknown(found: Estimate, frames: Tensor) -> Estimate:
+    """With an infinite `std` in these frames: no prior holds across a long gap."""
+    std = found.std
+    if std is None or not frames.any():
+        return found
+    return replace(found, std=lambda: std().masked_fill(frames[:, None, None], math.inf))
 
 
 def _choose(

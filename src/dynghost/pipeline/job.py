@@ -20,6 +20,8 @@ from dynghost.recordings import Reconstruction
 
 _PIXELS, _OVERLAP = 2**23, 8
 """Of a chunk, and the frames over which one fades into the next."""
+_KIND = 20
+"""Doubts that share this many first letters are of one kind."""
 
 
 class Job:
@@ -93,13 +95,27 @@ class Job:
         return statistics.median(found.offset for found in self._estimates)
 
     def doubts(self) -> list[str]:
-        """What holds for most of up to 16 sequences: one odd still in hundreds is no cause."""
-        each = len(self._windows) if self._windows[0][0].stop > 1 else 1
-        groups = [self._estimates[k : k + each] for k in range(0, len(self._estimates), each)]
-        sample = groups[:: (len(groups) + 15) // 16]
-        found = [doubt for group in sample for doubt in _of_sequence(group)]
-        common = [doubt for doubt in dict.fromkeys(found) if 2 * found.count(doubt) >= len(sample)]
-        return self.warnings + common
+        """Those of up to 16 sequences. Of stills, what most share: one in hundreds is no cause."""
+        stills = self._windows[0][0].stop == 1
+        levels = [
+            float(sequence[window].nan_to_num().abs().mean())
+            for sequence in self.buckets
+            for window, _ in self._windows
+        ]
+        chunks, each = list(zip(self._estimates, levels, strict=True)), len(self._windows)
+        each = 1 if stills else each
+        numbers = range(len(chunks) // each)
+        sample = numbers[:: (len(numbers) + 15) // 16]
+        found = [(n, d) for n in sample for d in _of_sequence(chunks[n * each : (n + 1) * each])]
+        doubts = list(self.warnings)
+        for kind in dict.fromkeys(doubt[:_KIND] for _, doubt in found):
+            where, texts = zip(*((n, d) for n, d in found if d[:_KIND] == kind), strict=True)
+            if len(where) == len(sample) or (stills and 2 * len(where) >= len(sample)):
+                doubts.append(texts[0])
+            elif not stills:
+                others = f" (and {', '.join(map(str, where[1:]))})" * (len(where) > 1)
+                doubts.append(f"in sequence {where[0]}{others}, {texts[0]}")
+        return doubts
 
     def summary(self) -> str:
         """What was understood, in one line, once the frames are done."""
@@ -128,12 +144,14 @@ class Job:
         return whole.reshape(shape)
 
 
-def _of_sequence(chunks: list[Estimate]) -> list[str]:
-    """The doubts of up to 8 of its chunks, with the first one of those that name frames."""
-    sample = chunks[:: (len(chunks) + 7) // 8]
-    found = [(number, doubt) for number, chunk in enumerate(sample) for doubt in chunk.doubts()]
-    kinds = {doubt[:20]: (number, doubt) for number, doubt in reversed(found)}
-    return [
-        doubt if number == 0 else f"from about {number / len(sample):.0%} of the way on, {doubt}"
-        for number, doubt in sorted(kinds.values())
-    ]
+def _of_sequence(chunks: list[tuple[Estimate, float]]) -> list[str]:
+    """The first doubt of each kind, in up to 8 of the chunks whose level says the light is on."""
+    brightest = max(level for _, level in chunks)
+    lit = [number for number, (_, level) in enumerate(chunks) if level >= 0.25 * brightest]
+    sample, doubts = lit[:: (len(lit) + 7) // 8], []
+    found = [(number, doubt) for number in sample for doubt in chunks[number][0].doubts()]
+    for kind in dict.fromkeys(doubt[:_KIND] for _, doubt in found):
+        where, texts = zip(*((n, d) for n, d in found if d[:_KIND] == kind), strict=True)
+        place = f"about {(where[0] + 0.5) / len(chunks):.0%} of the way through, "
+        doubts.append(place * (len(where) < len(sample)) + texts[0])
+    return doubts

@@ -157,10 +157,15 @@ class Own(Entrant):
         def solve(buckets: Array) -> Array:
             result, wanted = call(buckets.copy()), (len(buckets), *schedule.shape)
             frames = as_array(getattr(result, "frames", result), self.name)
-            if frames.shape != wanted or not np.isfinite(frames).all():
+            if frames.shape != wanted:
                 raise InputError(
                     f"{self.name}: gave {dimensions(frames.shape)} values; "
-                    f"return finite frames (T, H, W), here {dimensions(wanted)}"
+                    f"return frames (T, H, W), here {dimensions(wanted)}"
+                )
+            if not np.isfinite(frames).all():
+                raise InputError(
+                    f"{self.name}: gave NaN or infinity; return finite frames, "
+                    "and mind that lost buckets are NaN"
                 )
             return frames
 

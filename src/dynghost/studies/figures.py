@@ -32,6 +32,8 @@ def plot(path: Path, result: Mapping[str, Any]) -> None:
         column[1].set_xlabel(result["axis"])
     for axis, label in zip(axes[:, 0], _SCORES.values(), strict=True):
         axis.set_ylabel(label)
+    if result["settings"]["quick"]:
+        figure.supxlabel("A quick run, on shapes: these figures mean nothing.")
     handles, labels = axes[1, 0].get_legend_handles_labels()
     place: Any = "outside right upper" if result["axis"] else "outside upper right"
     figure.legend(handles, labels, loc=place, frameon=False, ncols=1 if result["axis"] else 2)

@@ -51,7 +51,9 @@ def describe(goal: Goal, curves: Sequence[Curve]) -> str:
         return f"{point[goal.score]:.3g} at {point['photons']:.2g}"
 
     first = curves[0]
-    answer = f"No choice reaches {goal}. Try more light or more patterns, or a lower goal."
+    saturated = all(curve.points[-1]["saturated"] > 0.1 for curve in curves)
+    light_change = "less light (the detectors saturate)" if saturated else "more light"
+    answer = f"No choice reaches {goal}. Try {light_change} or more patterns, or a lower goal."
     if math.isfinite(first.least):
         answer = (
             f"The least light for {goal} is {light(first)} photons on the scene a frame: "

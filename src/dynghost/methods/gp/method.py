@@ -15,7 +15,7 @@ from dynghost.methods.gp.offset import fit_with_offset
 from dynghost.methods.gp.posterior import Posterior
 from dynghost.methods.gp.prior import LENGTHS, SMOOTHNESS, Hyper, Space
 from dynghost.methods.gp.stream import GaussianStream
-from dynghost.methods.gp.trust import blank_frames
+from dynghost.methods.gp.trust import blank_frames, glitches
 from dynghost.patterns import Schedule
 from dynghost.patterns.schedule import TIMINGS
 
@@ -61,7 +61,8 @@ class GaussianProcess(Method):
         main = longest._replace(frames=torch.empty(0))
 
         def doubts() -> list[str]:
-            return blank_frames([part.posterior for part in rest]) or main.doubts()
+            posteriors = [part.posterior for part in rest]
+            return glitches(posteriors) + (blank_frames(posteriors) or main.doubts())
 
         return Estimate(
             _join([part.frames for part in parts]),

@@ -78,10 +78,10 @@ class Posterior:
         other.whole = self.whole.part(slice(start, start + frames))
         return other
 
-    def over(self, buckets: Tensor) -> "Posterior":
+    def over(self, buckets: Tensor, first: int = 0) -> "Posterior":
         """Other buckets (T, M) of equal noise, under the same fit."""
         other = copy.copy(self)
-        other.whole = Window((buckets - self.offset) / self.unit, None, 0)
+        other.whole = Window((buckets - self.offset) / self.unit, None, first)
         return other
 
     def within(self, space: Space, patterns: Tensor) -> "Posterior":

@@ -37,6 +37,7 @@ class GaussianStream(Stream):
 
     def push(self, readings: Readings) -> Estimate:
         row = readings.values[0]
+        self._count += 1
         if self.fitted is None and not row.nan_to_num().any():
             return self.method(readings)
         if row.isnan().any():
@@ -57,7 +58,7 @@ class GaussianStream(Stream):
             self.fitted = fit_with_offset(self.space, Readings(rows, variance), "frozen", 0)
             self._age, self._level = 0, level
             self.renewed(self.fitted)
-        recent = self.fitted.over(rows)
+        recent = self.fitted.over(rows, self._count - len(rows))
         system, hyper = Separable(self.space, recent.whole), recent.fit.hyper
         loads = system.loads(hyper, system.solve(hyper, recent.whole.values))
         frames, std = self.solve(recent, loads)

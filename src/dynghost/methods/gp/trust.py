@@ -1,5 +1,6 @@
 """Do the buckets hold a picture under these patterns at all?"""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from dynghost.methods.gp.fitting import fit_space
 from dynghost.methods.gp.posterior import Posterior
 from dynghost.methods.gp.prior import Space
-from dynghost.methods.gp.systems import Window
+from dynghost.methods.gp.systems import Window, is_separable
 
 NO_PICTURE = (
     "these buckets hold no picture under these patterns: shuffled, they fit as well; check that "
@@ -17,6 +18,7 @@ NO_PICTURE = (
 _STRETCH, _MOST_STRETCHES = 8, 16
 _EVIDENCE = 12
 """In −2 log likelihood."""
+_GLITCH = 7
 
 
 def ordinary_patterns(space: Space) -> Tensor:
@@ -29,13 +31,13 @@ def ordinary_patterns(space: Space) -> Tensor:
 def blank_frames(parts: Sequence[Posterior]) -> list[str]:
     """A doubt if stretches spread over a recording hold no picture: all, or from some point on."""
     space = parts[0].space
-    length, stretches = _STRETCH * space.schedule.sets, []
+    length, stretches, levels = _STRETCH * space.schedule.sets, [], []
     for part in parts:
         frames = len(part.whole.values)
         for k in range(count := max(1, frames // length)):
             stretches.append(part.whole.part(slice(k * frames // count, (k + 1) * frames // count)))
+            levels.append(part.unit * float(stretches[-1].values.nan_to_num().abs().mean()))
     # Where the light is off there is no picture either, and nobody needs telling.
-    levels = [float(stretch.values.nan_to_num().abs().mean()) for stretch in stretches]
     stretches = [
         s for s, level in zip(stretches, levels, strict=True) if level >= 0.25 * max(levels)
     ]
@@ -45,11 +47,38 @@ def blank_frames(parts: Sequence[Posterior]) -> list[str]:
         return [NO_PICTURE]
     if not blank:
         return []
+    # The fault may lie anywhere since the last stretch that held a picture, or late in that one.
+    start = max((s.first for s in stretches if s.first < blank[0].first), default=blank[0].first)
     return [
-        f"some buckets between frames {blank[0].first} and "
+        f"some buckets between frames {start} and "
         f"{blank[-1].first + len(blank[-1].values) - 1} hold no picture under these patterns; "
         "check for a missed or extra sample there, and that there was enough light"
     ]
+
+
+def glitches(parts: Sequence[Posterior]) -> list[str]:
+    """A doubt if a bucket is far from what all others predict, unlike its frame and its pattern.
+
+    It is looked for only where that is quick. A real blink can look the same, so it stays in.
+    """
+    for part in parts:
+        space, whole = part.space, part.whole
+        if part.iterative or space.diagonal or part.unit == 0 or len(whole.values) < 4:
+            continue
+        if not is_separable(space, whole, part.fit.timing):
+            continue
+        errors = part.blend(lambda system, hyper=part.fit.hyper: system.held_out(hyper)).abs()  # type: ignore[misc]
+        usual = errors.quantile(0.75, 0).maximum(errors.quantile(0.75, 1, keepdim=True))
+        sizes = errors / usual.clamp(min=math.sqrt(part.fit.amplitude))
+        if sizes.max() > _GLITCH:
+            frame, bucket = divmod(
+                int(errors.masked_fill(sizes <= _GLITCH, 0).argmax()), space.count
+            )
+            return [
+                f"one bucket is far from what the others predict: pattern {bucket}'s, in frame "
+                f"{whole.first + frame}; if it is a glitch, replace it with NaN"
+            ]
+    return []
 
 
 def holds_picture(space: Space, window: Window) -> bool:
