@@ -66,7 +66,7 @@ class Untrained(Entrant):
 
 @dataclass(frozen=True)
 class Tuned(Entrant):
-    """A solver, with the basis and then the weight that give validation scenes the least MSE."""
+    """A solver, with the basis and the weight that give validation scenes the least MSE."""
 
     sampled = True
 
@@ -83,12 +83,17 @@ class Tuned(Entrant):
             solve = _camera(workshop, validation, method=self.name, **options(basis, power))
             return float(score(solve, workshop.protocol, validation, sampled=True)["mse"])
 
-        def tune() -> dict[str, Any]:
-            basis, power = min(SOLVERS[self.name].bases, key=lambda name: error(name, 0)), 0
+        def climb(basis: str) -> tuple[str, int]:
+            power = 0
             for step in (1, -1):
                 while abs(power) < 5 and error(basis, power + step) < 0.99 * error(basis, power):
                     power += step
-            return options(basis, power)
+            return basis, power
+
+        def tune() -> dict[str, Any]:
+            starts = {basis: error(basis, 0) for basis in SOLVERS[self.name].bases}
+            close = [basis for basis in starts if starts[basis] <= 1.5 * min(starts.values())]
+            return options(*min(map(climb, close), key=lambda choice: error(*choice)))
 
         best = workshop.kept(["tuning", self.name], validation, tune)
         return Ready(_camera(workshop, setting, method=self.name, **best), {"options": best})
