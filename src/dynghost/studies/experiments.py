@@ -143,12 +143,16 @@ STUDIES: Mapping[str, Study] = {
         "Photons a bucket",
     ),
     "normalisations": Study(
-        "One DynGhost for each normalisation, trained equally long on SNSPD counts.",
+        "One DynGhost for each normalisation, trained equally long on SNSPD counts. "
+        "Anscombe's has a second seed, to show the spread.",
         [
             Point(
                 "SNSPD, 100 photons",
                 Setting(sequences=200, detector="snspd", photons=100),
-                [_trained(name, normalisation=name, **_COUNTING) for name in NORMALISATIONS],
+                [
+                    *(_trained(name, normalisation=name, **_COUNTING) for name in NORMALISATIONS),
+                    _trained("anscombe", normalisation="anscombe", seed=1, **_COUNTING),
+                ],
             )
         ],
     ),
