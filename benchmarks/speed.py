@@ -1,9 +1,11 @@
 """Time and memory. Run it while nothing else does."""
 
-import re
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -12,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import dynghost
 from dynghost.scenes import Staging, open_scenes
+from dynghost.views.live.session import Session
 
 COMMAND = sys.executable, "-m", "dynghost"
 
@@ -45,7 +48,7 @@ def cost(options):
         times.append(1e3 * seconds(lambda c=camera: [c.push(row) for row in buckets], 3) / 64)
         with FlopCounterMode(display=False) as counter:
             camera(buckets)
-        cells = (f"{time:.2f} ({time / one:.1f})" for time in times)
+        cells = (f"{ms:.2f} ({ms / one:.1f})" for ms in times)
         yield method, *cells, f"{prepared:.2f}", f"{counter.get_total_flops() / 64e6:.0f}"
 
 
@@ -102,29 +105,28 @@ def commands(options):
 
 
 def live(options):
-    """With Chromium showing the page, on the same cores."""
-    import shutil
-    import subprocess
+    """With Chromium showing the page on the same cores. A driver would take time of its own."""
+    sent, browsers, state = [], [], Session.state
 
-    from playwright.sync_api import sync_playwright
+    def counted(session):
+        sent.append((time.monotonic(), session.frames))
+        return state(session)
 
-    words = [*COMMAND, "live", "--demo", "--port", "0", "--seconds", "16"]
-    with (
-        sync_playwright() as playwright,
-        subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server,
-    ):
-        page, shown = (
-            playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(),
-            [],
-        )
-        page.on("websocket", lambda channel: channel.on("framereceived", shown.append))
-        page.goto(server.stdout.readline().split()[1])
-        counts = []
-        for wait in (3000, 10_000):
-            page.wait_for_timeout(wait)
-            counts.append((int(re.findall(r'"frames": (\d+)', shown[-1])[0]), len(shown)))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        words = ["chromium", "--headless", "--no-sandbox", "--remote-debugging-port=0"]
+        words.append(f"--user-data-dir={profile}")
+
+        def show(address):
+            browsers.append(subprocess.Popen([*words, address], stderr=subprocess.DEVNULL))
+
+        with mock.patch.object(Session, "state", counted):
+            dynghost.live(demo=True, port=0, seconds=20, started=show)
+        browsers[0].terminate()
+        browsers[0].wait()
+    last = [each for each in sent if each[0] > sent[-1][0] - 12]
+    taken, frames = np.subtract(last[-1], last[0])
     yield "`live --demo`, frames a second", "Reconstructed", "Shown"
-    yield "Over 10 s", *(f"{rate:.1f}" for rate in np.subtract(counts[1], counts[0]) / 10)
+    yield "Over 12 s", f"{frames / taken:.1f}", f"{(len(last) - 1) / taken:.1f}"
 
 
 def training(options):

@@ -102,7 +102,7 @@ class Reconstructor:
     def push(self, buckets: Any, *, hurry: bool = False) -> Reconstruction:
         """The next frame (H, W) of a live recording, from its buckets (M,) and earlier ones.
 
-        `hurry` leaves out one of the network's stages, from now until `reset`.
+        `hurry` leaves out one of the network's stages and some of the past, until `reset`.
         """
         values = as_array(buckets, "buckets")
         if values.size != self.schedule.count:

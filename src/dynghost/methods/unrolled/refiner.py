@@ -30,7 +30,8 @@ class AcrossFrames(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.project, self.merge = nn.Linear(width, 3 * width // 2), nn.Linear(width // 2, width)
-        self.bias = nn.Parameter(-0.2 * torch.arange(_LAGS).float())
+        # From a list: arithmetic on the meta device costs a model's loading a second of imports.
+        self.bias = nn.Parameter(torch.tensor([-0.2 * lag for lag in range(_LAGS)]))
         self.merge.weight.data.mul_(0.3)
 
     def forward(self, features: Tensor, frames: int, past: deque[Tensor] | None) -> Tensor:

@@ -60,7 +60,8 @@ class UnrolledStream(GaussianStream):
         if self._plain:
             return super().solve(recent, loads)
         bench, scale = self.bench, self._scale / recent.unit
-        length = min(len(self._keys[0]) + 1, _WINDOW, self._problem.start.shape[1])
+        most = _CORRECTED if self.hurried else _WINDOW
+        length = min(len(self._keys[0]) + 1, most, self._problem.start.shape[1])
         (on_grid, beyond), last = self._responses, loads[-length:]
         buckets = (recent.whole.values[-length:] - last @ beyond) / (scale * bench.pattern_norm)
         problem = _newest(self._problem, length)._replace(

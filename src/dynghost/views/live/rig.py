@@ -17,7 +17,7 @@ from dynghost.patterns.grids import coarse_grid
 from dynghost.pipeline.camera import Reconstructor
 from dynghost.scenes import Clock, Staging, open_scenes
 
-_SPEED, _LOOP, _BRIGHTNESS = 4, 600, 0.1
+_SPEED, _LOOP, _BRIGHTNESS = 4, 240, 0.1
 """The scene's own pixels a frame, its frames before the next scene, and about its mean."""
 
 
@@ -36,7 +36,7 @@ class DemoRig:
 
     def __init__(self, schedule: Schedule) -> None:
         # A coarse grid is all that the patterns see, and leaves the cores to the reconstruction.
-        self.grid = coarse_grid(schedule.shape, 96)
+        self.grid = coarse_grid(schedule.shape, 64)
         coarse = schedule.dense().operator.coarse(self.grid)
         self.schedule = Schedule(coarse, schedule.sets, schedule.steps)
         DETECTORS["snspd"].check_patterns(schedule.operator)
