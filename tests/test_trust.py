@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import dynghost
+from dynghost.methods.gp.trust import NO_PICTURE
 
 PATTERNS = "speckle:count=60,size=24"
 
@@ -48,7 +49,7 @@ def test_a_dark_start_is_no_fault_and_a_wrong_one_is_placed(made, monkeypatch):
     dark = np.random.default_rng(0).normal(0, 1e-3 * good.mean(), (40, 60))
     assert not camera(np.concatenate([dark, rest])).doubts
     doubts = camera(np.concatenate([np.roll(rest[:40], 1, 1), rest])).doubts
-    assert doubts[0].startswith("about 8% of the way through, these buckets hold no picture")
+    assert doubts == [f"{NO_PICTURE} (about 8% of the way through)"]
 
 
 def test_push_refuses_what_float32_cannot_hold(made):

@@ -152,6 +152,6 @@ def _of_sequence(chunks: list[tuple[Estimate, float]]) -> list[str]:
     found = [(number, doubt) for number in sample for doubt in chunks[number][0].doubts()]
     for kind in dict.fromkeys(doubt[:_KIND] for _, doubt in found):
         where, texts = zip(*((n, d) for n, d in found if d[:_KIND] == kind), strict=True)
-        place = f"about {(where[0] + 0.5) / len(chunks):.0%} of the way through, "
-        doubts.append(place * (len(where) < len(sample)) + texts[0])
+        place = f" (about {(where[0] + 0.5) / len(chunks):.0%} of the way through)"
+        doubts.append(texts[0] + place * (len(where) < len(sample)))
     return doubts
