@@ -49,7 +49,8 @@ def test_a_dark_start_is_no_fault_and_a_wrong_one_is_placed(made, monkeypatch):
     dark = np.random.default_rng(0).normal(0, 1e-3 * good.mean(), (40, 60))
     assert not camera(np.concatenate([dark, rest])).doubts
     doubts = camera(np.concatenate([np.roll(rest[:40], 1, 1), rest])).doubts
-    assert doubts == [f"{NO_PICTURE} (about 8% of the way through)"]
+    assert doubts[0] == f"{NO_PICTURE} (about 8% of the way through)"
+    assert [doubt[:37] for doubt in doubts[1:]] == ["some buckets between frames 21 and 40"]
 
 
 def test_push_refuses_what_float32_cannot_hold(made):
