@@ -79,6 +79,16 @@ def blacken(frames: Tensor, buckets: Tensor) -> Tensor:
     return frames
 
 
+def lit(levels: Sequence[float]) -> list[int]:
+    """The places where the light is on. Elsewhere there is no picture, and nobody needs telling.
+
+    >>> lit([0.1, 4.0, 1.0])
+    [1, 2]
+    """
+    least = 0.25 * max(levels)
+    return [place for place, level in enumerate(levels) if level >= least]
+
+
 def windows(
     frames: int, length: int, overlap: int | None = None, shortest: bool = False
 ) -> Iterator[tuple[slice, Tensor]]:

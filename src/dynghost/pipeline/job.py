@@ -15,7 +15,7 @@ from dynghost.errors import check_memory, check_size, dimensions
 from dynghost.files.access import PathLike
 from dynghost.files.arrays import Array
 from dynghost.files.exports import Export, export
-from dynghost.methods.base import Estimate, Fader, windows
+from dynghost.methods.base import Estimate, Fader, lit, windows
 from dynghost.recordings import Reconstruction
 
 _PIXELS, _OVERLAP = 2**23, 8
@@ -108,13 +108,12 @@ class Job:
         sample = numbers[:: (len(numbers) + 15) // 16]
         found = [(n, d) for n in sample for d in _of_sequence(chunks[n * each : (n + 1) * each])]
         doubts = list(self.warnings)
-        for kind in dict.fromkeys(doubt[:_KIND] for _, doubt in found):
-            where, texts = zip(*((n, d) for n, d in found if d[:_KIND] == kind), strict=True)
+        for text, where in _by_kind(found):
             if len(where) == len(sample) or (stills and 2 * len(where) >= len(sample)):
-                doubts.append(texts[0])
+                doubts.append(text)
             elif not stills:
                 others = f" (and {', '.join(map(str, where[1:]))})" * (len(where) > 1)
-                doubts.append(f"in sequence {where[0]}{others}, {texts[0]}")
+                doubts.append(f"in sequence {where[0]}{others}, {text}")
         return doubts
 
     def summary(self) -> str:
@@ -146,12 +145,18 @@ class Job:
 
 def _of_sequence(chunks: list[tuple[Estimate, float]]) -> list[str]:
     """The first doubt of each kind, in up to 8 of the chunks whose level says the light is on."""
-    brightest = max(level for _, level in chunks)
-    lit = [number for number, (_, level) in enumerate(chunks) if level >= 0.25 * brightest]
-    sample, doubts = lit[:: (len(lit) + 7) // 8], []
+    bright = lit([level for _, level in chunks])
+    sample, doubts = bright[:: (len(bright) + 7) // 8], []
     found = [(number, doubt) for number in sample for doubt in chunks[number][0].doubts()]
-    for kind in dict.fromkeys(doubt[:_KIND] for _, doubt in found):
-        where, texts = zip(*((n, d) for n, d in found if d[:_KIND] == kind), strict=True)
+    for text, where in _by_kind(found):
         place = f" (about {(where[0] + 0.5) / len(chunks):.0%} of the way through)"
-        doubts.append(texts[0] + place * (len(where) < len(sample)))
+        doubts.append(text + place * (len(where) < len(sample)))
     return doubts
+
+
+def _by_kind(found: list[tuple[int, str]]) -> list[tuple[str, list[int]]]:
+    """The first doubt of each kind, with every place where that kind was found."""
+    kinds: dict[str, tuple[str, list[int]]] = {}
+    for place, doubt in found:
+        kinds.setdefault(doubt[:_KIND], (doubt, []))[1].append(place)
+    return list(kinds.values())

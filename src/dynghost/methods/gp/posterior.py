@@ -70,6 +70,10 @@ class Posterior:
         squares = self.blend(lambda system: system.held_out(self.fit.hyper).square().nanmean(1))
         return (squares / max(self.fit.amplitude, 1e-300)).sqrt().float()
 
+    def held_out(self) -> Tensor:
+        """Each bucket's error when predicted without it, for a prior amplitude of 1: (T, M)."""
+        return self.blend(lambda system: system.held_out(self.fit.hyper))
+
     def excerpt(self, frames: int) -> "Posterior":
         """Up to this many frames around the brightest, under the same fit."""
         values, other = self.whole.values, copy.copy(self)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from dynghost.methods.base import lit
 from dynghost.methods.gp.fitting import fit_space
 from dynghost.methods.gp.posterior import Posterior
 from dynghost.methods.gp.prior import Space
@@ -37,10 +38,7 @@ def blank_frames(parts: Sequence[Posterior]) -> list[str]:
         for k in range(count := max(1, frames // length)):
             stretches.append(part.whole.part(slice(k * frames // count, (k + 1) * frames // count)))
             levels.append(part.unit * float(stretches[-1].values.nan_to_num().abs().mean()))
-    # Where the light is off there is no picture either, and nobody needs telling.
-    stretches = [
-        s for s, level in zip(stretches, levels, strict=True) if level >= 0.25 * max(levels)
-    ]
+    stretches = [stretches[place] for place in lit(levels)]
     stretches = stretches[:: -(-len(stretches) // _MOST_STRETCHES)]
     blank = [stretch for stretch in stretches if not holds_picture(space, stretch)]
     if len(blank) == len(stretches):
@@ -67,7 +65,7 @@ def glitches(parts: Sequence[Posterior]) -> list[str]:
             continue
         if not is_separable(space, whole, part.fit.timing):
             continue
-        errors = part.blend(lambda system, hyper=part.fit.hyper: system.held_out(hyper)).abs()  # type: ignore[misc]
+        errors = part.held_out().abs()
         usual = errors.quantile(0.75, 0).maximum(errors.quantile(0.75, 1, keepdim=True))
         sizes = errors / usual.clamp(min=math.sqrt(part.fit.amplitude))
         if sizes.max() > _GLITCH:
