@@ -86,12 +86,7 @@ def test_the_live_demo_answers_its_controls(start_live, visit):
     picture, scene = page.evaluate("['picture', 'truth'].map((id) => $(id).src)")
     assert np.corrcoef(pixels(picture).ravel(), pixels(scene).ravel())[0, 1] > 0.7
     expect(page.locator("#noise")).to_have_text(re.compile(r"^[1-4]\b"))
-    for _ in range(8):
-        page.keyboard.press("ArrowDown")
-    expect(page.locator("#light-value")).to_have_text("100 photons a bucket")
-    expect(page.locator("#noise")).to_have_text(re.compile(r"^[1-4]\d\b"))
-    page.locator("#detector").select_option("analog")
-    expect(page.locator("#noise")).to_have_text(re.compile(r"^[1-4]\d\d"))
+    # In good light: in noise, the grey scale that all panels share jumps about.
     page.locator("#speed").fill("0")
     page.wait_for_timeout(700)
     scene = page.locator("#truth").get_attribute("src")
@@ -102,6 +97,14 @@ def test_the_live_demo_answers_its_controls(start_live, visit):
         )[0, 1]
         > 0.999
     )
+    page.locator("#speed").fill("3")
+    page.locator("#speed").blur()
+    for _ in range(8):
+        page.keyboard.press("ArrowDown")
+    expect(page.locator("#light-value")).to_have_text("100 photons a bucket")
+    expect(page.locator("#noise")).to_have_text(re.compile(r"^[1-4]\d\b"))
+    page.locator("#detector").select_option("analog")
+    expect(page.locator("#noise")).to_have_text(re.compile(r"^[1-4]\d\d"))
     page.keyboard.press("Space")
     expect(page.locator("#pause")).to_have_text("Resume")
     held = page.locator("#frames").inner_text()
