@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dynghost.errors import InputError, check_seed
 from dynghost.files.arrays import as_array
-from dynghost.patterns import Factored, Operator
+from dynghost.patterns import Fast, Operator
 from dynghost.patterns.steps import mix, mixing
 
 
@@ -73,12 +73,12 @@ class Detector(ABC):
 
     def check_patterns(self, operator: Operator) -> None:
         """Refuse signed patterns if it can't take negative light."""
-        if isinstance(operator, Factored) and operator.signed:
+        if isinstance(operator, Fast) and operator.signed:
             self.check_light(torch.tensor(-1.0))
         elif operator.signed:
             # A camera's pictures of patterns dip below zero once its dark frame is taken off.
-            negative = sum(part.clamp(max=0).sum() for part in operator.patterns.split(64))
-            if -negative > 0.01 * operator.patterns.sum():
+            negative = sum(part.clamp(max=0).sum() for part in operator.typical.blocks())
+            if -negative > 0.01 * operator.typical.totals.sum():
                 self.check_light(torch.as_tensor(negative))
 
     def check_readings(self, readings: Tensor, name: str) -> None:

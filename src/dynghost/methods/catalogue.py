@@ -14,7 +14,7 @@ from dynghost.methods.pinv import PseudoInverse
 from dynghost.methods.solvers.base import Solver
 from dynghost.methods.solvers.convex import Admm, Fista
 from dynghost.methods.solvers.iht import HardThresholding
-from dynghost.methods.unrolled.network import Unrolled
+from dynghost.methods.unrolled.method import Unrolled
 
 SOLVERS: Mapping[str, type[Solver]] = {"fista": Fista, "iht": HardThresholding, "admm": Admm}
 UNTRAINED: Mapping[str, type[Method]] = {

@@ -5,19 +5,22 @@ import math
 import torch
 from torch import Tensor
 
-from dynghost.detectors import Readings
 from dynghost.methods.framewise import Framewise
+from dynghost.model.measurements import Measurements
+from dynghost.patterns import Operator
 
 
-class Differential(Framewise):
+class Differential(Framewise[Operator]):
     """x ∝ Σᵢ (bᵢ − rᵢ ⟨b⟩/⟨r⟩) Aᵢ, where rᵢ is the total light of pattern i.
 
     That has no units, so each frame gets the gain and offset that best fit its buckets.
     """
 
-    def solve(self, which: int, readings: Readings) -> Tensor:
-        operator, seen = self.schedule.parts[which], ~readings.values.isnan()
-        buckets = readings.values.nan_to_num()
+    def prepare(self, numbers: Tensor) -> Operator:
+        return self.schedule.operator.subset(numbers)
+
+    def solve(self, prepared: Operator, data: Measurements) -> tuple[Tensor, bool]:
+        operator, seen, buckets = prepared, data.seen, data.values[0].nan_to_num()
         totals = operator.totals
         # Patterns of mean zero can't see an offset; their totals are rounding error.
         blind = totals.abs().max() < 1e-5 * operator.rms * math.prod(operator.shape) ** 0.5
@@ -32,7 +35,7 @@ class Differential(Framewise):
         gain = _ratio(_dot(novel, excess), _dot(novel, novel))
         gain = gain * (_dot(novel, novel) > 1e-20 * _dot(predicted, predicted))
         offset = _ratio(_dot(buckets - gain * predicted, totals), power)
-        return gain[..., None] * image + offset[..., None]
+        return gain[..., None] * image + offset[..., None], True
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:

@@ -1,28 +1,55 @@
 """The base of methods that treat each frame on its own."""
 
+import math
 from abc import abstractmethod
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
-from dynghost.detectors import Readings
+from dynghost import progress
 from dynghost.methods.base import Estimate, Method
+from dynghost.model.cache import Cache, digest
+from dynghost.model.doubts import Doubt, Kind
+from dynghost.model.measurements import Measurements
+from dynghost.patterns import Fast, Schedule
+
+Prepared = TypeVar("Prepared")
 
 _CHUNK = 2**24
 """Pixels worked on at a time."""
 
 
-class Framewise(Method):
+class Framewise(Method, Generic[Prepared]):
+    """Frames that have the same patterns go through together."""
+
     frame_by_frame = True
 
-    @abstractmethod
-    def solve(self, which: int, readings: Readings) -> Tensor:
-        """Readings (T, M) of pattern set `which` → frames (T, H, W)."""
+    def __init__(self, schedule: Schedule) -> None:
+        super().__init__(schedule)
+        self._cache = Cache()
+        self._prepared(schedule.numbers(0, 1)[0])
 
-    def __call__(self, readings: Readings, timing: str = "auto", first: int = 0) -> Estimate:
-        values, sets, shape = readings.values, self.schedule.sets, self.schedule.shape
-        frames = torch.empty(len(values), *shape)
-        for t in range(min(sets, len(values))):
-            for chunk in torch.arange(t, len(values), sets).split(_CHUNK // frames[0].numel() + 1):
-                frames[chunk] = self.solve((first + t) % sets, readings.select(chunk)).float()
-        return Estimate(frames)
+    @abstractmethod
+    def prepare(self, numbers: Tensor) -> Prepared:
+        """Whatever all frames under these patterns, (M,), can share."""
+
+    @abstractmethod
+    def solve(self, prepared: Prepared, data: Measurements) -> tuple[Tensor, bool]:
+        """The frames (T, H, W) of one set of patterns, and whether they converged."""
+
+    def __call__(self, data: Measurements, timing: str = "auto") -> Estimate:
+        frames, sets = torch.empty(len(data), *self.schedule.shape), self.schedule.sets
+        converged, done = True, 0
+        for t in range(min(sets, len(data))):
+            for chunk in torch.arange(t, len(data), sets).split(_CHUNK // frames[0].numel() + 1):
+                with progress.stage(done / len(data), (done := done + len(chunk)) / len(data)):
+                    found, settled = self.solve(self._prepared(data.numbers[t]), data.select(chunk))
+                frames[chunk], converged = found.float(), converged and settled
+        stuck = [Doubt(Kind.UNCONVERGED, "use --method gp")] * (not converged)
+        return Estimate(frames, doubts=lambda: stuck)
+
+    def _prepared(self, numbers: Tensor) -> Prepared:
+        fast = isinstance(self.schedule.operator, Fast)
+        size = len(numbers) * (8 if fast else math.prod(self.schedule.shape) // 2)
+        return self._cache(digest(numbers), lambda: self.prepare(numbers), size)

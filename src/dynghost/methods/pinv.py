@@ -3,43 +3,44 @@
 import torch
 from torch import Tensor
 
-from dynghost.detectors import Readings
+from dynghost.inference.conjugate_gradients import conjugate_gradients
 from dynghost.methods.framewise import Framewise
-from dynghost.methods.linear_algebra import conjugate_gradients
-from dynghost.patterns import Factored, Schedule
+from dynghost.model.measurements import Measurements
+from dynghost.patterns import Fast, Operator
 
 _MAX_DIRECT = 4096
+"""Past this many patterns, iterating is quicker than diagonalising A Aᵀ."""
 _CUTOFF = 1e-12
 """On squared singular values: what lies below is the rounding of float32 patterns."""
 
+Prepared = tuple[Operator, Tensor | None, Tensor | None]
+"""A, and if it is solved directly, A Aᵀ and its `inverse_root`."""
 
-class PseudoInverse(Framewise):
+
+class PseudoInverse(Framewise[Prepared]):
     """x = A⁺ b = Aᵀ (A Aᵀ)⁺ b: of the frames that fit the buckets best, the least in norm."""
 
-    def __init__(self, schedule: Schedule) -> None:
-        super().__init__(schedule)
-        direct = schedule.count <= _MAX_DIRECT and not isinstance(schedule.operator, Factored)
-        self.grams = [part.gram() for part in schedule.parts] if direct else []
-        self.inverses = [inverse_root(gram) for gram in self.grams]
+    def prepare(self, numbers: Tensor) -> Prepared:
+        operator = self.schedule.operator.subset(numbers)
+        if len(numbers) > _MAX_DIRECT or (isinstance(operator, Fast) and operator.orthogonal):
+            return operator, None, None
+        return operator, (gram := operator.gram()), inverse_root(gram)
 
-    def solve(self, which: int, readings: Readings) -> Tensor:
-        operator, seen = self.schedule.parts[which], ~readings.values.isnan()
-        buckets = readings.values.nan_to_num()
-        if not self.grams:
+    def solve(self, prepared: Prepared, data: Measurements) -> tuple[Tensor, bool]:
+        (operator, gram, whole), buckets = prepared, data.values[0].nan_to_num()
+        if gram is None or whole is None:
             return conjugate_gradients(
-                lambda x: operator.adjoint(
-                    operator.forward(x.unflatten(1, operator.shape)) * seen
-                ).flatten(1),
-                operator.adjoint(buckets).flatten(1),
+                lambda frames: operator.adjoint(operator.forward(frames) * data.seen),
+                operator.adjoint(buckets),
                 tolerance=1e-10,
-            ).unflatten(1, operator.shape)
+                iterations=1000,
+            )
         weights = torch.zeros_like(buckets)
-        masks, groups = seen.unique(dim=0, return_inverse=True)
+        masks, groups = data.seen.unique(dim=0, return_inverse=True)
         for group, mask in enumerate(masks):
-            gram = self.grams[which] * mask * mask[:, None]
-            inverse = self.inverses[which] if mask.all() else inverse_root(gram)
+            inverse = whole if mask.all() else inverse_root(gram * mask * mask[:, None])
             weights[groups == group] = buckets[groups == group] @ inverse @ inverse.T
-        return operator.adjoint(weights)
+        return operator.adjoint(weights), True
 
 
 def inverse_root(gram: Tensor) -> Tensor:

@@ -1,15 +1,10 @@
 """Random on/off patterns, as a micromirror device shows them."""
 
-import numpy as np
-
-from dynghost.files.arrays import Array
+from dynghost.patterns.drawn import Drawn
 from dynghost.patterns.grids import Shape
 
 
-def random_binary(shape: Shape, count: int, seed: int = 0) -> Array:
+def random_binary(shape: Shape, count: int, seed: int = 0) -> Drawn:
     """Each pixel 0 or 1 with equal chance."""
-    random = np.random.RandomState(seed)  # Frozen stream: a spec must always mean the same.
-    patterns = np.empty((count, *shape), np.float32)
-    for pattern in patterns:
-        pattern[:] = random.random_sample(shape) < 0.5
-    return patterns
+    pixels = shape[0] * shape[1]
+    return Drawn.from_seed(count, shape, seed, pixels, lambda draws: draws.reshape(shape) < 0.5)

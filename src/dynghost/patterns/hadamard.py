@@ -5,26 +5,38 @@ import torch
 
 from dynghost.errors import InputError, choose
 from dynghost.files.arrays import Array
-from dynghost.patterns.factored import Factored
+from dynghost.patterns import orders
+from dynghost.patterns.fast import Fast
 from dynghost.patterns.grids import Shape
+from dynghost.patterns.transforms import Scrambled, Separable
 
 
-def hadamard(shape: Shape, count: int | None, order: str = "zigzag") -> Factored:
-    """The first `count` of the H·W patterns. docs/reference.md has the orders.
+def hadamard(
+    shape: Shape,
+    count: int | None,
+    sets: int = 1,
+    order: str | orders.Ordering = "zigzag",
+    speed: float | None = None,
+) -> Fast:
+    """`sets` times `count` of the H·W patterns. docs/reference.md has the orders.
 
     A side that is no power of two uses the top left corner of Sylvester's matrix, which is not
     orthogonal but always invertible.
 
-    >>> hadamard((2, 2), 4, "natural").patterns[1].tolist()
+    >>> hadamard((2, 2), 4, order="natural").patterns[1].tolist()
     [[1.0, -1.0], [1.0, -1.0]]
     """
     height, width = shape
-    if (count or 0) > height * width:
-        raise InputError(
-            f"there are only {height * width} Hadamard patterns of {height}x{width} pixels; "
-            "lower count or raise size"
-        )
+    orthogonal = height.bit_count() == width.bit_count() == 1
     down, across = _sylvester(height), _sylvester(width)
+    transform = Separable(torch.from_numpy(down).double(), torch.from_numpy(across).double())
+    if isinstance(order, orders.Ordering):
+        if not orthogonal:
+            raise InputError("an ordering of one's own needs sides that are powers of two")
+        rows, pixels = order.checked(shape)
+        rows = orders.first(rows, count, sets, speed)
+        kernel = torch.from_numpy(_sylvester(2)).double()
+        return Fast.of(transform if pixels is None else Scrambled(kernel, pixels), rows)
     changes_down, changes_across = _changes(down)[:, None], _changes(across)
     # In a flattened pattern the sign may also change from one row's end to the next one's start.
     at_ends = np.where(across[:, -1] > 0, changes_down, height - 1 - changes_down)
@@ -35,13 +47,14 @@ def hadamard(shape: Shape, count: int | None, order: str = "zigzag") -> Factored
         "zigzag": (u + v) * (height + width) + np.where((u + v) % 2, u, v),
         "cake": (changes_down + 1) * (changes_across + 1),
         "table": u * width + v,
+        "video": None,
     }
-    first = np.argsort(choose("Hadamard order", order, keys), axis=None, kind="stable")[:count]
-    rows, columns = map(torch.from_numpy, np.divmod(first, width))
-    factors = [torch.from_numpy(matrix).double() for matrix in (down, across)]
-    phases = torch.ones(len(first), dtype=torch.float64)
-    orthogonal = height.bit_count() == width.bit_count() == 1
-    return Factored(factors[0], factors[1], rows, columns, phases, 0.0, orthogonal)
+    if (key := choose("Hadamard order", order, keys)) is None:
+        places = orders.video(orders.frequencies(u, v), count, sets, speed)
+    else:
+        ranked = torch.from_numpy(np.argsort(key, axis=None, kind="stable"))
+        places = orders.first(ranked, count, sets, speed)
+    return Fast.of(transform, places, orthogonal)
 
 
 def _sylvester(size: int) -> Array:

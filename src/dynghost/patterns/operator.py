@@ -1,67 +1,105 @@
 """The measurement operator A: bucket = Σ pattern · frame."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from dynghost.errors import check_memory, check_size
 from dynghost.patterns.grids import Shape, cosines
 
-_BLOCK = 2**19
-"""Values converted to float64 at a time."""
+BLOCK = 2**20
+"""Values of patterns that are written out at a time."""
 
 
-class Operator:
-    """M patterns of H×W pixels as a linear map, computed in the precision of its argument.
+class Sampling(Protocol):
+    """A linear map from frames (..., T, H, W) to their buckets (..., T, M), and its adjoint."""
 
-    >>> A = Operator(torch.tensor([[[1.0, 1.0]], [[1.0, -1.0]]]))
-    >>> A.forward(torch.tensor([[3.0, 1.0]]))
-    tensor([4., 2.])
-    >>> A.adjoint(torch.tensor([4.0, 2.0]))
-    tensor([[6., 2.]])
+    def forward(self, frames: Tensor) -> Tensor: ...
+
+    def adjoint(self, buckets: Tensor) -> Tensor: ...
+
+
+class Operator(ABC):
+    """A numbered list of patterns as a linear map, in the precision of its argument.
+
+    A subclass gives `take` and the ways to derive other lists. The rest has a plain form here,
+    which goes through the patterns block by block.
+
+    Attributes:
+        count: The number of patterns, M.
+        shape: Their size in pixels, (H, W).
+        orthogonal: Distinct patterns are orthogonal, once their common background is gone.
     """
 
-    def __init__(self, patterns: Tensor) -> None:
-        self.patterns = patterns.contiguous()
-        self.count = len(patterns)
-        self.shape: Shape = (patterns.shape[1], patterns.shape[2])
-        self._coarse: dict[Shape, Operator] = {}
+    count: int
+    shape: Shape
+    orthogonal = False
 
-    @property
-    def matrix(self) -> Tensor:
-        return self.patterns.flatten(1)
+    @abstractmethod
+    def take(self, numbers: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        """These patterns, written out: (K, H, W)."""
 
-    def take(self, indices: Tensor) -> Tensor:
-        """Some of the patterns."""
-        return self.patterns[indices]
+    @abstractmethod
+    def subset(self, numbers: Tensor) -> "Operator":
+        """The list of these patterns."""
+
+    @abstractmethod
+    def transformed(self, down: Tensor, across: Tensor) -> "Operator":
+        """With down · pattern · acrossᵀ for each pattern."""
+
+    @abstractmethod
+    def mixed(self, mixing: Tensor) -> "Operator":
+        """With each run of `steps` patterns replaced by its sums under `mixing` (parts, steps)."""
+
+    @abstractmethod
+    def with_complements(self) -> "Operator":
+        """Each pattern followed by another, both without negative light, to be subtracted."""
+
+    @abstractmethod
+    def scaled(self, factor: float) -> "Operator": ...
+
+    @abstractmethod
+    def to(self, device: torch.device) -> "Operator": ...
 
     def forward(self, frames: Tensor) -> Tensor:
         """A x: (..., H, W) → (..., M)."""
         pixels = frames.flatten(-2)
-        buckets = frames.new_zeros(*pixels.shape[:-1], self.count)
-        for columns, block in self._blocks(frames.dtype):
-            buckets = buckets + pixels[..., columns] @ block.T
-        return buckets
+        return torch.cat([pixels @ part.flatten(1).T for part in self.blocks(frames.dtype)], -1)
 
     def adjoint(self, buckets: Tensor) -> Tensor:
         """Aᵀ b: (..., M) → (..., H, W)."""
-        parts = [buckets @ block for _, block in self._blocks(buckets.dtype)]
-        return (torch.cat(parts, -1) if len(parts) > 1 else parts[0]).unflatten(-1, self.shape)
+        pairs = zip(buckets.split(self._step, -1), self.blocks(buckets.dtype), strict=True)
+        return sum((torch.tensordot(*pair, 1) for pair in pairs), buckets.new_zeros(()))
+
+    def per_frame(self, numbers: Tensor) -> Sampling:
+        """The map under which frame t sees the patterns `numbers[t]`, for numbers (T, M)."""
+        if (numbers == numbers[0]).all():
+            return self.subset(numbers[0])
+        used, places = numbers.unique(return_inverse=True)
+        return self.subset(used)._changing(places)
+
+    def _changing(self, numbers: Tensor) -> Sampling:
+        return _Picked(self, numbers)
 
     def gram(self, weights: Tensor | None = None) -> Tensor:
         """A diag(weights) Aᵀ in float64, (M, M), for weights (H, W)."""
-        gram = self.matrix.new_zeros(self.count, self.count, dtype=torch.float64)
-        for columns, block in self._blocks(torch.float64):
-            gram.addmm_(block if weights is None else block * weights.flatten()[columns], block.T)
-        return gram
+        parts = self.blocks(torch.float64)
+        return torch.cat([self.forward(p if weights is None else p * weights) for p in parts])
 
     def energies(self, weights: Tensor) -> Tensor:
         """The diagonal of `gram(weights)`, without the rest."""
-        weights = weights.flatten().to(self.patterns.device)
-        parts = [b.square() @ weights[c] for c, b in self._blocks(torch.float64)]
-        return torch.stack(parts).sum(0)
+        return torch.cat([(p.square() * weights).sum((1, 2)) for p in self.blocks(torch.float64)])
+
+    def blocks(self, dtype: torch.dtype = torch.float32) -> Iterator[Tensor]:
+        """All patterns, a few at a time."""
+        return (self.take(part, dtype) for part in torch.arange(self.count).split(self._step))
 
     def coarse(self, grid: Shape) -> "Operator":
         """The operator that gives a smooth scene's buckets from its samples on a coarser grid."""
@@ -75,36 +113,35 @@ class Operator:
             self._coarse[grid] = self.transformed(down, across)
         return self._coarse[grid]
 
-    def transformed(self, down: Tensor, across: Tensor) -> "Operator":
-        """With down · pattern · acrossᵀ for each pattern."""
-        return Operator(down.to(self.patterns) @ (self.patterns @ across.to(self.patterns).T))
-
-    def mixed(self, mixing: Tensor) -> "Operator":
-        """With each run of `steps` patterns replaced by its sums under `mixing` (parts, steps)."""
-        runs = self.matrix.unflatten(0, (-1, mixing.shape[1]))
-        return Operator((mixing.to(runs) @ runs).reshape(-1, *self.shape))
-
     def lit(self) -> Tensor:
         """(H, W): 1 where the patterns shed at least a third of their most light, falling to 0."""
-        light = self.patterns.square().mean(0)[None]
-        light = torch.nn.functional.avg_pool2d(light, 5, 1, 2, count_include_pad=False)[0].sqrt()
+        light = self.typical.patterns.square().mean(0)[None]
+        light = functional.avg_pool2d(light, 5, 1, 2, count_include_pad=False)[0].sqrt()
         return (3 * light / (light.max() + 1e-30)).clamp(1e-6, 1)
 
-    def to(self, device: torch.device) -> "Operator":
-        return Operator(self.patterns.to(device))
+    @property
+    def typical(self) -> "Operator":
+        """Patterns that stand for all, where it would take too long to go through those."""
+        return self
 
-    def scaled(self, factor: float) -> "Operator":
-        return self if factor == 1 else Operator(self.patterns * factor)
+    @property
+    def patterns(self) -> Tensor:
+        """All of them, written out: (M, H, W)."""
+        check_dense("the patterns", (self.count, *self.shape), "lower count or size")
+        patterns = torch.empty(self.count, *self.shape, dtype=torch.float32)
+        for part, block in zip(patterns.split(self._step), self.blocks(), strict=True):
+            part[:] = block
+        return patterns
 
     @cached_property
     def signed(self) -> bool:
-        return bool(self.patterns.min() < 0)
+        return bool(self.typical.patterns.min() < 0)
 
     @cached_property
     def rms(self) -> float:
         """The patterns' overall scale."""
         ones = torch.ones(self.shape, dtype=torch.float64)
-        return float((self.energies(ones).mean() / ones.numel()).sqrt())
+        return float((self.typical.energies(ones).mean() / ones.numel()).sqrt())
 
     @cached_property
     def totals(self) -> Tensor:
@@ -119,12 +156,36 @@ class Operator:
         """
         # Stored models rely on these images: RandomState's stream is frozen, Generator's is not.
         probes = np.random.RandomState(0).standard_normal((4, *self.shape))
-        buckets = self.forward(torch.from_numpy(probes).to(self.matrix.device)).T
+        device = self.take(torch.arange(1)).device
+        buckets = self.forward(torch.from_numpy(probes).to(device)).T
         return (buckets / buckets.square().mean().sqrt()).float()
 
-    def _blocks(self, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor]]:
-        pixels = self.matrix.shape[1]
-        width = pixels if dtype == self.matrix.dtype else max(256, _BLOCK // self.count)
-        for start in range(0, pixels, width):
-            columns = slice(start, start + width)
-            yield columns, self.matrix[:, columns].to(dtype)
+    @cached_property
+    def _coarse(self) -> dict[Shape, "Operator"]:
+        return {}
+
+    @property
+    def _step(self) -> int:
+        return BLOCK // math.prod(self.shape) + 1
+
+
+class _Picked(NamedTuple):
+    """Gives each frame's buckets under all patterns, and keeps those that it was shown."""
+
+    operator: Operator
+    numbers: Tensor
+
+    def forward(self, frames: Tensor) -> Tensor:
+        table = self.operator.forward(frames)
+        return table.gather(-1, self.numbers.to(table.device).expand(*table.shape[:-1], -1))
+
+    def adjoint(self, buckets: Tensor) -> Tensor:
+        table = buckets.new_zeros(*buckets.shape[:-1], self.operator.count)
+        places = self.numbers.to(table.device).expand_as(buckets)
+        return self.operator.adjoint(table.scatter_add_(-1, places, buckets))
+
+
+def check_dense(name: str, shape: tuple[int, ...], way_out: str) -> None:
+    """Refuse to write out patterns of this shape. Methods hold them about twice over."""
+    check_size(name, shape, way_out)
+    check_memory(name, shape, 9, way_out)

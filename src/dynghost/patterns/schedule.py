@@ -2,46 +2,89 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dynghost.errors import InputError, check_number
 from dynghost.files.arrays import Array
-from dynghost.patterns.factored import Factored, factorise
+from dynghost.patterns.dense import Dense
+from dynghost.patterns.fast import Fast, factorise
 from dynghost.patterns.operator import Operator
 from dynghost.patterns.steps import mixing
 
 TIMINGS = ("frozen", "sequential")
+_MAX_WINDOW = 2**24
 
 
+@dataclass(frozen=True, eq=False)
 class Schedule:
-    """P sets of M patterns, of which frame t uses set t mod P. `operator` holds all P·M.
+    """A list of patterns that is shown over and over, `count` of them in each frame.
 
-    They come in runs of `steps`: 2 for pairs, and 3 or 4 for phase steps. `table` says that
-    a frame's buckets may come as an H×W table.
+    Attributes:
+        operator: The patterns.
+        parts: Into how many frames the list divides, unless there is a `window`.
+        steps: Patterns come in runs of this many: 2 for pairs, and 3 or 4 for phase steps.
+        table: A frame's buckets may come as an H×W table.
+        window: Buckets a frame, which need not divide the list.
+        order: The list, as numbers of `operator`'s patterns, if it repeats some.
+        differenced: The patterns are differences of those shown, so the buckets hold no offset.
     """
 
-    def __init__(
-        self, operator: Operator, sets: int = 1, steps: int = 1, table: bool = False
-    ) -> None:
-        self.operator, self.sets, self.steps, self.table = operator, sets, steps, table
-        self.count, self.shape = operator.count // sets, operator.shape
-        self.parts = (
-            [operator] if sets == 1 else [Operator(p) for p in operator.patterns.chunk(sets)]
-        )
+    operator: Operator
+    parts: int = 1
+    steps: int = 1
+    table: bool = False
+    window: int | None = None
+    order: Tensor | None = None
+    differenced: bool = False
+
+    @property
+    def length(self) -> int:
+        """Of the list."""
+        return self.operator.count if self.order is None else len(self.order)
+
+    @property
+    def count(self) -> int:
+        """Patterns a frame, M."""
+        return self.window or self.length // self.parts
+
+    @property
+    def sets(self) -> int:
+        """Frames after which the same patterns come again, P."""
+        return self.length // math.gcd(self.length, self.count)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.operator.shape
 
     @property
     def patterns(self) -> Tensor:
         """(M, H, W), or (P, M, H, W) for several sets."""
-        return self.operator.patterns.unflatten(0, (self.sets, -1)).squeeze(0)
+        shown = self.operator.subset(self.numbers(0, self.sets).flatten())
+        return shown.patterns.unflatten(0, (self.sets, -1)).squeeze(0)
+
+    @property
+    def balanced(self) -> bool:
+        """True if the steps of every pattern add up to the same light in each pixel."""
+        some = self.operator.take(torch.arange(min(self.operator.count, 16 * self.steps)))
+        sums = some.unflatten(0, (-1, self.steps)).sum(1)
+        return bool((sums - sums[0]).abs().max() <= 1e-6 * sums.abs().max())
+
+    def numbers(self, first: int, frames: int) -> Tensor:
+        """The patterns of these frames, as `operator` numbers them: (T, M)."""
+        places = torch.arange(first * self.count, (first + frames) * self.count) % self.length
+        return (places if self.order is None else self.order[places]).view(frames, self.count)
 
     def forward(self, frames: Tensor, first: int = 0) -> Tensor:
         """Frozen frames (T, H, W), numbered from `first`, → buckets (T, M)."""
+        if self.sets == 1:
+            return self._set(0).forward(frames)
         buckets = frames.new_empty(len(frames), self.count)
         for t in range(min(self.sets, len(frames))):
-            part = self.parts[(first + t) % self.sets]
-            buckets[t :: self.sets] = part.forward(frames[t :: self.sets])
+            buckets[t :: self.sets] = self._set(first + t).forward(frames[t :: self.sets])
         return buckets
 
     def sweep(self, scene: Callable[[Array], Tensor], frames: range, steps: int = 16) -> Tensor:
@@ -49,43 +92,56 @@ class Schedule:
 
         The scene is drawn `steps` times a frame, and cross-faded in between.
         """
-        place = (delays(self.count, "sequential") + 0.5) * steps
+        place = (delays(self.count) + 0.5) * steps
         shares = (1 - (place - torch.arange(steps + 1)[:, None]).abs()).clamp(min=0)
         moments = np.linspace(-0.5, 0.5, steps + 1)
-        each = (self.parts[t % self.sets].forward(scene(t + moments)) for t in frames)
+        each = (self._set(t).forward(scene(t + moments)) for t in frames)
         return torch.stack([(buckets * shares).sum(0) for buckets in each])
 
+    def windowed(self, window: int | None) -> "Schedule":
+        """With `window` buckets in each frame, whatever the sets were."""
+        if window is None:
+            return self
+        check_number("window", window, 1, _MAX_WINDOW, whole=True)
+        if window % self.steps:
+            raise InputError(
+                f"the patterns come in runs of {self.steps}, so window must be a multiple of that"
+            )
+        return replace(self, window=int(window), table=False)
+
     def scaled(self, factor: float) -> "Schedule":
-        return self if factor == 1 else self._with(self.operator.scaled(factor))
+        return self if factor == 1 else replace(self, operator=self.operator.scaled(factor))
 
     def differences(self) -> "Schedule":
         """The signed patterns that the steps amount to."""
         if self.steps == 1:
             return self
-        return Schedule(self.operator.mixed(mixing(self.steps)), self.sets)
+        weights = mixing(self.steps)
+        window = self.window and self.window // self.steps * len(weights)
+        return Schedule(self.operator.mixed(weights), self.parts, window=window, differenced=True)
 
     def dense(self) -> "Schedule":
-        factored = isinstance(self.operator, Factored)
-        return self._with(Operator(self.operator.patterns)) if factored else self
+        """With its patterns written out."""
+        return replace(self, operator=Dense(self.operator.patterns))
 
     def quickest(self) -> "Schedule":
-        """Written out if small enough to solve exactly, and otherwise factored if it can be."""
-        operator, values = self.operator, self.count * math.prod(self.shape)
-        if self.sets > 1 or (self.count <= 1024 and values <= 2**24):
-            return self.dense()
-        if isinstance(operator, Factored):
-            return self if operator.orthogonal or values > 2**28 else self.dense()
-        return self._with(factorise(operator) or operator)
+        """As a fast transform where the patterns are one, with each of them listed once."""
+        operator = self.operator
+        fast = operator if isinstance(operator, Fast) else factorise(operator)
+        if fast is None:
+            return self
+        distinct, order = fast.distinct()
+        return replace(self, operator=distinct, order=order)
 
-    def _with(self, operator: Operator) -> "Schedule":
-        return Schedule(operator, self.sets, self.steps, self.table)
+    def _set(self, frame: int) -> Operator:
+        whole = self.count == self.length and self.order is None
+        return self.operator if whole else self.operator.subset(self.numbers(frame, 1)[0])
 
 
-def delays(count: int, timing: str) -> Tensor:
-    """When each bucket is taken, in frames after its frame's own time.
+def delays(count: int) -> Tensor:
+    """When each of a frame's buckets is taken, if evenly: in frames after the frame's own time.
 
-    >>> delays(4, "sequential").tolist()
+    >>> delays(4).tolist()
     [-0.375, -0.125, 0.125, 0.375]
     """
-    middles = (torch.arange(count, dtype=torch.float64) + 0.5) / count - 0.5
-    return middles if timing == "sequential" else torch.zeros_like(middles)
+    return (torch.arange(count, dtype=torch.float64) + 0.5) / count - 0.5

@@ -13,10 +13,11 @@ from PIL import Image
 from dynghost.errors import InputError, choose, dimensions
 from dynghost.files.access import PathLike, check_output, make_folder
 from dynghost.files.exports import Export, export
-from dynghost.patterns.factored import Factored
+from dynghost.patterns.fast import Fast
+from dynghost.patterns.operator import check_dense
 from dynghost.patterns.schedule import Schedule
 from dynghost.patterns.sources import load_patterns
-from dynghost.patterns.specs import check_dense, parse_shape
+from dynghost.patterns.specs import parse_shape
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".mat", ".tif", ".tiff")
 
@@ -67,11 +68,11 @@ def _write_folder(
     # The first few of a structured set have all its values.
     some = (
         operator.take(torch.arange(min(operator.count, 8)))
-        if isinstance(operator, Factored)
+        if isinstance(operator, Fast)
         else operator.patterns
     )
     low, high = min(0.0, float(some.min())), float(some.max())
-    low = -high if operator.signed and isinstance(operator, Factored) else low
+    low = -high if operator.signed and isinstance(operator, Fast) else low
     binary = bool(((some == low) | (some == high)).all()) and schedule.steps < 3
     bits = choose("bits", str(bits or (1 if binary else 8)), {"1": 1, "8": 8})
     if bits == 1 and not binary:

@@ -17,18 +17,18 @@ from dynghost.errors import AmbiguousError, InputError, check_number, choose, di
 from dynghost.files.arrays import Array, is_path, only, open_variables
 from dynghost.files.pictures import list_stills
 from dynghost.files.variables import Variable
+from dynghost.patterns.dense import Dense
 from dynghost.patterns.grids import Shape
-from dynghost.patterns.operator import Operator
+from dynghost.patterns.operator import check_dense
 from dynghost.patterns.schedule import Schedule
 from dynghost.patterns.specs import (
     FAMILIES,
     MAX_COUNT,
     MAX_SIDE,
-    check_dense,
     from_spec,
     parse_shape,
 )
-from dynghost.patterns.steps import holds_complements, with_complements
+from dynghost.patterns.steps import holds_complements
 
 _MAX_STORED = 2**37
 """Values in a file that `crop` and `bin` reduce."""
@@ -69,7 +69,7 @@ def load_patterns(
             return schedule
         if schedule.steps > 2:
             raise InputError("phase steps take the place of pairs; leave out --pairs")
-        return Schedule(with_complements(schedule.operator), schedule.sets, 2, schedule.table)
+        return Schedule(schedule.operator.with_complements(), schedule.sets, 2, schedule.table)
 
     @cache
     def suits(count: int) -> Fit:
@@ -95,8 +95,8 @@ def stack_layout(variable: Variable, storage: Storage) -> str:
 
 
 def is_spec(text: str) -> bool:
-    # One letter before a colon is a Windows drive.
-    if not re.fullmatch(r"\s*\w{2,}\s*(:[^/\\]*)?", text) or os.path.isfile(text):
+    # One letter before a colon is a Windows drive. Only a setting's value can be a path.
+    if not re.fullmatch(r"\s*\w{2,}\s*(:[^/\\=]*(=.*)?)?", text) or os.path.isfile(text):
         return False
     if os.path.isdir(text) and text.lower() in FAMILIES and list_stills(Path(text)):
         raise InputError(f"{text}: is both a folder and a family; write ./{text} or {text}:")
@@ -210,9 +210,9 @@ class _Stack:
         if ((low == 0) & (high == 0)).any():
             which = "all patterns" if self.sets == 1 else "all patterns of a set"
             raise InputError(f"{variable}: {which} are zero; give the patterns that lit the scene")
-        operator = Operator(torch.from_numpy(patterns).flatten(0, 1))
+        operator = Dense(torch.from_numpy(patterns).flatten(0, 1))
         if self.storage.pairs and (self.count % 2 or not holds_complements(operator.patterns)):
-            operator = with_complements(operator)
+            operator = operator.with_complements()
         return Schedule(operator, self.sets, 1 + self.storage.pairs)
 
     def _read(self, some: slice) -> Array:

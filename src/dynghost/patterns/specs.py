@@ -5,32 +5,38 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
-
-from dynghost.errors import InputError, check_memory, check_number, check_seed, check_size, choose
+from dynghost.errors import InputError, check_number, check_seed, choose
 from dynghost.files.arrays import Array
 from dynghost.patterns.binary import random_binary
-from dynghost.patterns.factored import Factored
+from dynghost.patterns.cosine import cosine
+from dynghost.patterns.dense import Dense
+from dynghost.patterns.drawn import Drawn
 from dynghost.patterns.fourier import fourier
 from dynghost.patterns.grids import Shape
 from dynghost.patterns.hadamard import hadamard
-from dynghost.patterns.operator import Operator
+from dynghost.patterns.operator import Operator, check_dense
+from dynghost.patterns.orders import VIDEO_PERIOD, Ordering
 from dynghost.patterns.schedule import Schedule
 from dynghost.patterns.speckle import fibre, speckle
-from dynghost.patterns.steps import with_complements
+from dynghost.patterns.stone import stone
 
-FAMILIES: Mapping[str, Callable[..., Array | Factored]] = {
+FAMILIES: Mapping[str, Callable[..., Operator]] = {
     "fibre": fibre,
     "speckle": speckle,
     "hadamard": hadamard,
     "fourier": fourier,
+    "cosine": cosine,
+    "stone": stone,
     "random": random_binary,
 }
+"""Each takes `shape` and `count`. One that takes `sets` too has `count` patterns in each."""
 DEFAULT_PATTERNS = "fibre:count=188,size=256,seed=0"
 MAX_SIDE = 8192
 MAX_COUNT = 2**20
-MAX_FACTORED_PIXELS = 2**22
-_COMPLETE = (hadamard, fourier)
+MAX_FAST_PIXELS = 2**22
+_RANDOM = (fibre, speckle, random_binary)
+_HELD = 2**27
+"""Random patterns of up to this many values are drawn once, and held."""
 _TRUTH = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}
 
 
@@ -45,39 +51,45 @@ def make_patterns(spec: str) -> Array:
     return schedule.patterns.numpy()
 
 
-def from_spec(spec: str) -> Schedule:
-    name, _, rest = spec.partition(":")
-    family = choose("pattern family", name, FAMILIES)
+def from_spec(spec: str, ordering: Ordering | None = None) -> Schedule:
+    """The patterns of a spec. `ordering` stands in for the file that its `order` names."""
+    family = choose("pattern family", spec.partition(":")[0], FAMILIES)
     own = list(inspect.signature(family).parameters)[1:]
     known = {key: key for key in ["size", "sets", *own, "pairs", "scale"]}
     try:
         options: dict[str, Any] = {}
-        for item in filter(str.strip, rest.split(",")):
-            key, _, text = item.partition("=")
-            key = choose("setting", key, known)
-            if key in options:
+        for key, text in _settings(spec):
+            if (key := choose("setting", key, known)) in options:
                 raise InputError(f"{key} is given twice; keep one")
             options[key] = _value(text)
+        if file := order_file(spec):
+            options["order"] = ordering or Ordering.load(file)
         return _build(family, **options)
     except InputError as error:
         raise InputError(f"{spec}: {error}") from None
 
 
+def order_file(spec: str) -> str | None:
+    """The file of one's own ordering that a spec names, if it does.
+
+    >>> order_file("stone:size=8,ORDER=My/order.npz"), order_file("hadamard:order=cake")
+    ('My/order.npz', None)
+    """
+    order = dict(_settings(spec)).get("order", "")
+    return order if "." in order else None
+
+
+def with_settings(spec: str, **changes: object) -> str:
+    """
+    >>> with_settings("hadamard:scale=2,size=8", scale=3), with_settings("fourier", sets=2)
+    ('hadamard:scale=3,size=8', 'fourier:sets=2')
+    """
+    options = dict(_settings(spec)) | changes
+    return f"{spec.partition(':')[0]}:" + ",".join(f"{k}={value}" for k, value in options.items())
+
+
 def with_scale(spec: str, factor: float) -> str:
-    """
-    >>> with_scale("hadamard:scale=2,size=8", 3), with_scale("fourier", 0.5)
-    ('hadamard:size=8,scale=6.0', 'fourier:scale=0.5')
-    """
-    name, _, rest = spec.partition(":")
-    options = dict(item.lower().replace(" ", "").partition("=")[::2] for item in rest.split(","))
-    options["scale"] = repr(float(options.pop("scale", 1)) * factor)
-    return f"{name}:" + ",".join(f"{key}={value}" for key, value in options.items() if key)
-
-
-def check_dense(name: str, shape: tuple[int, ...], way_out: str) -> None:
-    """Methods hold written-out patterns about twice over."""
-    check_size(name, shape, way_out)
-    check_memory(name, shape, 9, way_out)
+    return with_settings(spec, scale=float(dict(_settings(spec)).get("scale", 1)) * factor)
 
 
 def parse_shape(name: str, size: object) -> Shape:
@@ -96,44 +108,43 @@ def parse_shape(name: str, size: object) -> Shape:
 
 
 def _build(
-    family: Callable[..., Array | Factored],
+    family: Callable[..., Operator],
     size: object = 256,
-    sets: int = 1,
+    sets: int | None = None,
     count: int | None = None,
     pairs: object = False,
     scale: float = 1.0,
     **options: Any,
 ) -> Schedule:
     shape, paired = parse_shape("size", size), choose("value of pairs", str(pairs), _TRUTH)
+    order = options["order"].lower() if isinstance(options.get("order"), str) else None
+    sets = (VIDEO_PERIOD if order == "video" else 1) if sets is None else sets
     check_number("sets", sets, 1, MAX_COUNT, whole=True)
     check_number("scale", scale, 0, 1e30, above=True)
     check_seed(options.get("seed", 0))
-    table = str(options.get("order")).lower() == "table"
     steps = options.get("steps", 4) if family is fourier else 1
     if paired and steps != 1:
         raise InputError("phase steps take the place of pairs; leave pairs out")
-    if count is not None:
-        check_number("count", count, 1, 4 * MAX_FACTORED_PIXELS, whole=True)
-    if family in _COMPLETE:
-        if shape[0] * shape[1] > MAX_FACTORED_PIXELS:
-            raise InputError(
-                f"that is past the limit of {MAX_FACTORED_PIXELS:,} pixels; lower size"
-            )
-        if count is None and sets > 1:
-            check_number("steps", steps, 1, 4, whole=True)
-            count = max(1, shape[0] * shape[1] // sets // min(steps, 2)) * steps
+    if family in _RANDOM or order == "video":
+        count = 188 if count is None else count
+        check_number("count", count, 1, 16 * MAX_COUNT // sets, whole=True)
+    elif count is not None:
+        check_number("count", count, 1, 4 * MAX_FAST_PIXELS, whole=True)
+    if family not in _RANDOM and shape[0] * shape[1] > MAX_FAST_PIXELS:
+        raise InputError(f"that is past the limit of {MAX_FAST_PIXELS:,} pixels; lower size")
+    if "sets" in inspect.signature(family).parameters:
+        operator = family(shape, count, sets, **options)
     else:
-        count = count or 188
-        check_number("count", count, 1, MAX_COUNT // sets, whole=True)
-    if count and (sets > 1 or family not in _COMPLETE):
-        check_dense("the patterns", (sets * count * (1 + paired), *shape), "lower count or size")
-    made = family(shape, count and sets * count, **options)
-    operator = made if isinstance(made, Factored) else Operator(torch.from_numpy(made))
-    if operator.count // sets % steps:
-        raise InputError(f"count takes in every phase step, so it must be a multiple of {steps}")
-    operator = with_complements(operator) if paired else operator
-    operator = operator if sets == 1 else Operator(operator.patterns)
-    return Schedule(operator, sets, 2 if paired else steps, table).scaled(scale)
+        operator = family(shape, count and sets * count, **options)
+    if isinstance(operator, Drawn) and operator.count * shape[0] * shape[1] <= _HELD:
+        operator = Dense(operator.patterns)
+    operator = operator.with_complements() if paired else operator
+    return Schedule(operator, sets, 2 if paired else steps, order == "table").scaled(scale)
+
+
+def _settings(spec: str) -> list[tuple[str, str]]:
+    items = (item.partition("=") for item in spec.partition(":")[2].split(",") if item.strip())
+    return [(key.strip().lower(), text.strip()) for key, _, text in items]
 
 
 def _value(text: str) -> int | float | str:
@@ -142,4 +153,4 @@ def _value(text: str) -> int | float | str:
             return kind(text)
         except ValueError:
             continue
-    return text.strip()
+    return text

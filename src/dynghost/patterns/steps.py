@@ -1,13 +1,9 @@
 """Patterns shown in steps, whose differences are what is used: pairs, and phase steps."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor
-
-from dynghost.patterns.factored import Factored
-from dynghost.patterns.operator import Operator
 
 
 def mixing(steps: int) -> Tensor:
@@ -28,17 +24,6 @@ def mix(values: Tensor, weights: Tensor) -> Tensor:
     """(..., groups · steps) → (..., groups · parts). A lost step loses only parts that need it."""
     terms = values.unflatten(-1, (-1, 1, weights.shape[1])) * weights
     return terms.masked_fill(weights == 0, 0).sum(-1).flatten(-2)
-
-
-def with_complements(operator: Operator) -> Operator:
-    """Each pattern followed by its complement; of a signed one, its positive and negative parts."""
-    if isinstance(operator, Factored):
-        rows, columns = (i.repeat_interleave(2) for i in (operator.rows, operator.columns))
-        phases = torch.outer(operator.phases, torch.tensor([0.5, -0.5]).double()).flatten()
-        return replace(operator, rows=rows, columns=columns, phases=phases, level=0.5)
-    patterns = operator.patterns
-    other = -patterns if operator.signed else patterns.max() - patterns
-    return Operator(torch.stack([patterns, other], 1).flatten(0, 1).relu_())
 
 
 def holds_complements(patterns: Tensor) -> bool:

@@ -14,23 +14,27 @@ from torch.nn import functional
 from dynghost import detectors
 from dynghost.detectors import Analog, Detector, Readings
 from dynghost.errors import InputError, check_number, choose, dimensions
-from dynghost.files.access import PathLike
+from dynghost.files.access import PathLike, input_files
 from dynghost.files.arrays import Array, as_array
+from dynghost.inference.noise import noise_in_sums
 from dynghost.methods.base import Estimate, Method, Stream
 from dynghost.methods.catalogue import NETWORKS, SOLVERS, UNTRAINED
-from dynghost.methods.gp.fitting import MAX_DENSE
 from dynghost.methods.models import Model
 from dynghost.methods.networks.tied import TiedNetwork
 from dynghost.methods.solvers.base import Options
+from dynghost.model.doubts import Doubt, Kind, in_words
+from dynghost.model.measurements import Measurements
+from dynghost.model.times import in_frame_periods
 from dynghost.patterns import Schedule, load_patterns
 from dynghost.patterns.schedule import TIMINGS
+from dynghost.patterns.steps import mixing
 from dynghost.pipeline.job import Job
+from dynghost.precision import single_precision
 from dynghost.recordings import Reconstruction
 from dynghost.recordings.layout import for_schedule
 
 _LEAST_LIGHT = 0.05
 """Where a blank scene has less than this share of its peak, frames are left black."""
-_GUESSED = "whole frames in a row have no buckets, so their pictures mean nothing; leave them out"
 
 
 class Reconstructor:
@@ -38,9 +42,11 @@ class Reconstructor:
 
     `method` is that of `model`, by default `general`. `noise_std` and `full_scale` describe an
     analog detector, in the units of its readings, which are `gain` times Σ pattern · frame.
-    `flat` holds the buckets of a blank scene. The options from `basis` on are for the solvers.
+    `flat` holds the buckets of a blank scene. `window` makes frames of that many buckets from a
+    flat stream, under patterns that repeat as needed. The options from `basis` on are for the solvers.
     """
 
+    @single_precision()
     def __init__(
         self,
         patterns: Any,
@@ -51,6 +57,7 @@ class Reconstructor:
         noise_std: float | None = None,
         full_scale: float | None = None,
         timing: str = "auto",
+        window: int | None = None,
         stills: bool = False,
         gain: float = 1.0,
         flat: Any = None,
@@ -67,7 +74,8 @@ class Reconstructor:
         check_number("gain", gain, -1e30, 1e30)
         if abs(gain) < 1e-30:
             raise InputError("gain is the reading for one unit of light, so it can't be 0")
-        self.stills, self.schedule = stills, load_patterns(patterns)
+        self.sources = input_files([patterns])
+        self.stills, self.schedule = stills, load_patterns(patterns).windowed(window)
         self.detector.check_patterns(self.schedule.operator)
         # Float32 can't hold the squares of extreme units.
         rms = self.schedule.operator.rms
@@ -76,9 +84,8 @@ class Reconstructor:
         # A tied network has learned the patterns as they were shown.
         self._steps, self._factor = 1 if tied else self.schedule.steps, lamp / gain
         used = self.schedule.scaled(lamp)
-        used = used if tied else used.differences()
-        exact = tied or (self.timing == "sequential" and used.count <= MAX_DENSE)
-        self.method = prepare(used.dense() if exact else used.quickest())
+        self.method = prepare(used if tied else used.differences().quickest())
+        self._balanced = self._steps > 1 and self.schedule.balanced
         if choose("device", device, {"cpu": False, "cuda": True}):
             if not torch.cuda.is_available():
                 raise InputError("PyTorch finds no CUDA device; leave out --device")
@@ -88,21 +95,24 @@ class Reconstructor:
                 f"{self.settings['method']} takes each frame as frozen; "
                 "leave out --timing, or use --method gp"
             )
-        self._evening: Tensor | None = None
-        self._stream: Stream | None = None
-        self._unseen = True
+        self._flat_field: Tensor | None = None
+        self.reset()
         if flat is not None:
             blank = Reconstructor(self.schedule, "gp", detector=self.detector, gain=gain)
-            self._evening = _evening(blank, flat)
+            self._flat_field = _flat_field(blank, flat)
 
-    def __call__(self, buckets: Any, *, stills: bool | None = None) -> Reconstruction:
-        """`buckets` are (M,), (T, M) or (S, T, M), with NaN for a lost one."""
-        return self.job(buckets, stills=stills).result()
+    def __call__(self, buckets: Any, *, stills: bool | None = None, times: Any = None) -> Reconstruction:
+        """Reconstruct buckets (M,), (T, M), (S, T, M) or a flat stream, with NaN for a lost one.
 
+        `times` has a time stamp for each bucket or for each frame, in any unit.
+        """
+        return self.job(buckets, stills=stills, times=times).result()
+
+    @single_precision()
     def push(self, buckets: Any, *, hurry: bool = False) -> Reconstruction:
         """The next frame (H, W) of a live recording, from its buckets (M,) and earlier ones.
 
-        `hurry` leaves out one of the network's stages and some of the past, until `reset`.
+        `hurry` has the network look at fewer of the earlier frames, until `reset`.
         """
         values = as_array(buckets, "buckets")
         if values.size != self.schedule.count:
@@ -119,61 +129,80 @@ class Reconstructor:
             method, timing = self.method, self.timing
             self._stream = Stream(method, timing, 1) if self.stills else method.stream(timing)
         self._stream.hurried |= hurry
-        readings = self.detector.weigh(row)
-        found = self._in_own_units(self._stream.push(self._as_used(readings)))
-        before, self._unseen = self._unseen, bool(readings.values.isnan().all())
+        frame = self._measurements(self.detector.weigh(row), self._pushed)
+        found, self._pushed = self._in_own_units(self._stream.push(frame)), self._pushed + 1
+        before, self._unseen = self._unseen, not frame.seen.any()
         guessed = before and self._unseen
-        found = _unknown(found, torch.tensor([guessed]))
+        found, recent = _unknown(found, torch.tensor([guessed])), list(self._stream.recent)
         std, misfit = (
-            part and (lambda f=part: f()[0].numpy()) for part in (found.std, found.misfit)
+            part and single_precision()(lambda f=part: f()[0].numpy()) for part in (found.std, found.misfit)
         )
+
+        @single_precision()
+        def doubts() -> list[str]:
+            light = [float(each.light()) for each in recent]
+            own = in_words(found.doubts(), light, recent[0].first).values()
+            return [*_saturation(row, self.detector), *[str(Doubt(Kind.NO_BUCKETS))] * guessed, *own]
+
+        settings = {"method": found.stand_in[0]} if found.stand_in else self.settings
+        settings = {**settings, "timing": found.timing}
         return Reconstruction(
-            found.frames[0].numpy(),
-            {**self.settings, "timing": found.timing},
-            found.noise_std,
-            std,
-            misfit,
-            lambda: _saturation(row, self.detector) + [_GUESSED] * guessed + found.doubts(),
-            found.offset,
+            found.frames[0].numpy(), settings, found.noise_std, std, misfit, doubts, found.offset, (), self.sources
         )
 
     def reset(self) -> None:
         """Make the next `push` the first of a new recording."""
-        self._stream, self._unseen = None, True
+        self._stream: Stream | None = None
+        self._unseen, self._pushed = True, 0
 
-    def job(self, buckets: Any, *, stills: bool | None = None, name: str = "buckets") -> Job:
+    def job(self, buckets: Any, *, stills: bool | None = None, times: Any = None, name: str = "buckets") -> Job:
         """The checked buckets, to be reconstructed in memory or straight into a file."""
         values, notes = for_schedule(as_array(buckets, name), name, self.schedule)
-        checked = check_buckets(values, name, self.schedule, self.detector)
+        checked, in_frames, stamps = check_buckets(values, name, self.schedule, self.detector), None, None
+        if times is not None:
+            in_frames, stamps = in_frame_periods(as_array(times, "times"), checked.shape)  # type: ignore[arg-type]
+
+        def solve(sequence: int, frames: slice) -> Estimate:
+            readings = self.detector.weigh(checked[sequence, frames])
+            found = self.from_readings(readings, frames.start, None if in_frames is None else in_frames[sequence, frames])
+            return _unknown(found, _far_from_buckets(readings.values))
+
         alone = (self.stills if stills is None else stills) and not self.method.frame_by_frame
         shape = (*values.shape[:-1], *self.schedule.shape)
-        job = Job(self._solve, checked, shape, self.settings, alone, self.method.frame_by_frame)
-        job.notes += notes
+        job = Job(solve, checked, shape, self.settings, alone, self.method.frame_by_frame)
+        job.notes, job.sources, job.times = notes, list(self.sources), stamps
         job.warnings += _saturation(checked, self.detector)
         if len(guessed := _far_from_buckets(checked).nonzero()):
-            job.warnings.append(f"from frame {int(guessed[0, 1])}, {_GUESSED}")
+            job.warnings.append(f"from frame {int(guessed[0, 1])}, {Doubt(Kind.NO_BUCKETS)}")
         return job
 
-    def from_readings(self, readings: Readings, first: int = 0) -> Estimate:
-        """One sequence whose detector has been undone already."""
-        return self._in_own_units(self.method(self._as_used(readings), self.timing, first))
+    def from_readings(self, readings: Readings, first: int = 0, times: Tensor | None = None) -> Estimate:
+        """One sequence (T, M) whose detector has been undone already, from frame `first` on."""
+        return self._in_own_units(self.method(self._measurements(readings, first, times), self.timing))
 
-    def _as_used(self, readings: Readings) -> Readings:
-        return readings.differences(self._steps).scaled(self._factor)
-
-    def _solve(self, buckets: Tensor, first: int) -> Estimate:
-        readings = self.detector.weigh(buckets)
-        return _unknown(self.from_readings(readings, first), _far_from_buckets(readings.values))
+    def _measurements(self, readings: Readings, first: int, times: Tensor | None = None) -> Measurements:
+        """As the method takes them: the differences of the steps, in the patterns' units."""
+        steps = self._steps
+        if self._balanced and readings.variance is None:
+            noise = noise_in_sums(readings.values, steps)
+            readings = Readings(readings.values, None if noise is None else torch.full_like(readings.values, noise))
+        if steps > 1 and times is not None:
+            times = times.unflatten(1, (-1, steps)).mean(2).repeat_interleave(len(mixing(steps)), 1)
+        readings = readings.differences(steps).scaled(self._factor)
+        return Measurements.of(readings, self.method.schedule, first, times)
 
     def _in_own_units(self, found: Estimate) -> Estimate:
-        noise = None if found.noise_std is None else found.noise_std / abs(self._factor)
-        found = replace(found, noise_std=noise, offset=found.offset / self._factor)
-        evening, std = self._evening, found.std
-        if evening is None:
+        # A difference has the noise of several readings.
+        spread = abs(self._factor) * (float(mixing(self._steps)[0].norm()) if self._steps > 1 else 1)
+        noise = None if found.noise_std is None else found.noise_std / spread
+        window = found.window and found.window * (2 if self._steps == 4 else self._steps)
+        found = replace(found, noise_std=noise, offset=found.offset / self._factor, window=window)
+        field, std = self._flat_field, found.std
+        if field is None:
             return found
-        unlit = torch.where(evening == 0, math.inf, 0)
-        evened = std and (lambda: (std() * evening.abs()).nan_to_num(0, math.inf) + unlit)
-        return replace(found, frames=found.frames * evening, std=evened)
+        unlit = torch.where(field == 0, math.inf, 0)
+        evened = std and (lambda: (std() * field.abs()).nan_to_num(0, math.inf) + unlit)
+        return replace(found, frames=found.frames * field, std=evened)
 
 
 def analog_options(
@@ -261,7 +290,7 @@ def _choose(
     )
 
 
-def _evening(blank: Reconstructor, flat: Any) -> Tensor:
+def _flat_field(blank: Reconstructor, flat: Any) -> Tensor:
     """1 over the light that falls on a blank scene, (H, W)."""
     job = blank.job(flat, name="flat")
     light = sum(torch.from_numpy(chunk["frames"]).double().sum(0) for chunk in job.chunks())
@@ -275,8 +304,4 @@ def _evening(blank: Reconstructor, flat: Any) -> Tensor:
 def _saturation(buckets: Tensor, detector: Detector) -> list[str]:
     saturated = detector.read(buckets).values.isnan() & ~buckets.isnan()
     worst = float(saturated.sum(-1).max()) / buckets.shape[-1]
-    message = (
-        f"up to {worst:.0%} of a frame's buckets are saturated and were left out, "
-        "so it may come out too dark; use less light or gain"
-    )
-    return [message] if worst > 0.1 else []
+    return [str(Doubt(Kind.SATURATED, f"{worst:.0%}"))] if worst > 0.1 else []

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,29 +12,42 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dynghost import progress
 from dynghost.errors import check_memory, check_size, dimensions
 from dynghost.files.access import PathLike
 from dynghost.files.arrays import Array
 from dynghost.files.exports import Export, export
-from dynghost.methods.base import Estimate, Fader, lit, windows
+from dynghost.inference.windows import Fader, windows
+from dynghost.methods.base import Estimate
+from dynghost.model.doubts import Kind, in_words
+from dynghost.precision import single_precision
 from dynghost.recordings import Reconstruction
 
 _PIXELS, _OVERLAP = 2**23, 8
 """Of a chunk, and the frames over which one fades into the next."""
-_KIND = 20
-"""Doubts that share this many first letters are of one kind."""
+_CHECKED_STILLS = 16
 
 
 class Job:
-    """`solve` takes buckets (T, M) and their first frame's number. `shape` is that of all frames.
+    """A reconstruction that is ready to run: into memory, into a file, or chunk by chunk.
 
-    `alone` gives it one frame at a time; `seamless` says that chunks need no overlap. `notes`
-    say how the input was read. `progress` is told of the frames done, as they are.
+    Args:
+        solve: Reconstructs some frames of one sequence, given its number.
+        buckets: (S, T, M).
+        shape: Of all frames.
+        settings: The method's name and options.
+        alone: `solve` gets one frame at a time.
+        seamless: Chunks need no overlap.
+
+    Attributes:
+        notes, warnings: How the input was read, and reasons to doubt it.
+        times: Of the frames, (S, T), if the buckets had time stamps.
+        progress: Is told of frames, or parts of one, as they are done.
     """
 
     def __init__(
         self,
-        solve: Callable[[Tensor, int], Estimate],
+        solve: Callable[[int, slice], Estimate],
         buckets: Tensor,
         shape: tuple[int, ...],
         settings: Mapping[str, Any],
@@ -42,27 +56,37 @@ class Job:
     ) -> None:
         self.solve, self.buckets, self.shape, self.settings = solve, buckets, shape, dict(settings)
         self.notes, self.warnings = list[str](), list[str]()
-        self.progress: Callable[[int], None] = lambda frames: None
+        self.sources: list[Path] = []  # The input files, which no `save` may replace.
+        self.times: Array | None = None
+        self.progress: Callable[[float], None] = lambda frames: None
         length = 1 if alone else min(max(_PIXELS // math.prod(shape[-2:]), 4 * _OVERLAP), 1024)
         overlap = 0 if alone or seamless else _OVERLAP
         self._windows = list(windows(buckets.shape[1], length, overlap, shortest=True))
         self._estimates: list[Estimate] = []
+        self._asked, self._remarks, self._done = dict(settings), list[str](), 0.0
 
     def chunks(self, extras: bool = False) -> Iterator[dict[str, Array]]:
-        """Runs of `frames` in order, and with `extras` any `std` and `misfit` that they have."""
-        self._estimates = []
-        for sequence in self.buckets:
+        """Runs of `frames` in order, and with `extras` any `std`, `misfit` and `times` of them."""
+        self._estimates, self._done, makers, given = [], 0.0, Counter[Any](), 0
+        for sequence in range(len(self.buckets)):
             faders = {name: Fader(self._windows) for name in ("frames", "std", "misfit")}
-            for window, _ in self._windows:
-                found = self.solve(sequence[window], window.start)
+            for window, fade in self._windows:
+                start, share = given, len(fade)
+                with single_precision(), progress.watch(lambda p: self._reach(start + p * share)):  # noqa: B023
+                    with progress.stage(0, 0.4 if extras else 0.9):
+                        parts = {"frames": (found := self.solve(sequence, window)).frames}
+                    if extras and found.std and found.misfit:
+                        for name, end in (("std", 0.65), ("misfit", 0.9)):
+                            with progress.stage(end - 0.25, end):
+                                parts[name] = getattr(found, name)()
                 self._estimates.append(replace(found, frames=torch.empty(0)))
-                parts = {"frames": found.frames}
-                if extras and found.std and found.misfit:
-                    parts |= {"std": found.std(), "misfit": found.misfit()}
                 chunk = {name: faders[name].add(part).numpy() for name, part in parts.items()}
-                self.progress(len(chunk["frames"]))
+                self._reach(given := given + len(chunk["frames"]))
+                makers[found.stand_in] += given - start
+                if extras and self.times is not None:
+                    chunk["times"] = self.times.ravel()[start:given]
                 yield chunk
-        self.settings["timing"] = statistics.mode(found.timing for found in self._estimates)
+        self._conclude(makers)
 
     def result(self) -> Reconstruction:
         way_out = "write them to a file, with the command or `Reconstructor.job(buckets).save`"
@@ -78,42 +102,48 @@ class Job:
             first.misfit and (lambda: self._joined(self._extra("misfit"), self.shape[:-2])),
             self.doubts,
             self.offset,
-            self.notes,
+            self.notes + self._remarks,
+            self.sources,
+            None if self.times is None else self.times.reshape(self.shape[:-2]),
         )
 
     def save(self, path: PathLike, fps: float = 10) -> None:
         """As `Reconstruction.save`, but without ever holding all frames."""
-        export(Path(path), Export(self.shape, self.chunks, self.settings, fps))
+        export(Path(path), Export(self.shape, self.chunks, self.settings, fps), self.sources)
 
     @property
     def noise_std(self) -> float | None:
+        """The median over the chunks; NaN if most can't tell."""
         noises = [found.noise_std for found in self._estimates if found.noise_std is not None]
-        return statistics.median(noises) if noises else None
+        told = [noise for noise in noises if not math.isnan(noise)]
+        return statistics.median(told if 2 * len(told) >= len(noises) else [math.nan]) if noises else None
 
     @property
     def offset(self) -> float:
         return statistics.median(found.offset for found in self._estimates)
 
+    @single_precision()
     def doubts(self) -> list[str]:
-        """Those of up to 16 sequences. Of stills, what most share: one in hundreds is no cause."""
+        """Those of every sequence. Of stills, what most share: one in hundreds is no cause."""
+        light, each = self.buckets.nan_to_num().abs().mean(2), len(self._windows)
         stills = self._windows[0][0].stop == 1
-        levels = [
-            float(sequence[window].nan_to_num().abs().mean())
-            for sequence in self.buckets
-            for window, _ in self._windows
-        ]
-        chunks, each = list(zip(self._estimates, levels, strict=True)), len(self._windows)
-        each = 1 if stills else each
-        numbers = range(len(chunks) // each)
-        sample = numbers[:: (len(numbers) + 15) // 16]
-        found = [(n, d) for n in sample for d in _of_sequence(chunks[n * each : (n + 1) * each])]
+        if stills:
+            light, each = light.reshape(-1, 1), 1
+        checked = range(0, len(light), -(-len(light) // _CHECKED_STILLS) if stills else 1)
+        kinds: dict[Kind, dict[int, str]] = {}
+        for number in checked:
+            found = [d for e in self._estimates[number * each : (number + 1) * each] for d in e.doubts()]
+            first = number % self.buckets.shape[1] if stills else 0
+            for kind, text in in_words(found, light[number].tolist(), first).items():
+                kinds.setdefault(kind, {})[number] = text
         doubts = list(self.warnings)
-        for text, where in _by_kind(found):
-            if len(where) == len(sample) or (stills and 2 * len(where) >= len(sample)):
+        for texts in kinds.values():
+            (number, text), *others = texts.items()
+            if len(texts) == len(checked) or (stills and 2 * len(texts) >= len(checked)):
                 doubts.append(text)
             elif not stills:
-                others = f" (and {', '.join(map(str, where[1:]))})" * (len(where) > 1)
-                doubts.append(f"in sequence {where[0]}{others}, {text}")
+                more = ", ".join([str(n) for n, _ in others[:12]] + ["more"] * (len(others) > 12))
+                doubts.append(f"in sequence {number}{f' (and {more})' * bool(more)}, {text}")
         return doubts
 
     def summary(self) -> str:
@@ -122,15 +152,44 @@ class Job:
         frames = f"{dimensions(leading or [1])} frame{'s' * (math.prod(leading) > 1)}"
         facts = [f"{frames} of {height}x{width}", f"{self.buckets.shape[-1]} patterns"]
         facts += [f"{name} {value}" for name, value in self.settings.items()]
-        facts += [] if self.noise_std is None else [f"noise {self.noise_std:.3g}"]
+        if self.noise_std is not None and not math.isnan(self.noise_std):
+            facts.append(f"noise {self.noise_std:.3g}")
         facts += [f"offset {self.offset:.3g} taken off"] * (self.offset != 0)
-        return "; ".join([", ".join(facts), *self.notes])
+        return "; ".join([", ".join(facts), *self.notes, *self._remarks])
+
+    def _reach(self, frames: float) -> None:
+        if frames > self._done:
+            self.progress(frames - self._done)
+            self._done = frames
+
+    def _conclude(self, makers: Counter[Any]) -> None:
+        """Settle `settings`, and what there is to remark, from the frames that each stand-in made."""
+        self.settings |= self._asked
+        self._remarks, others = [], makers.total() - makers.pop(None, 0)
+        if others:
+            (name, reason), total = makers.most_common(1)[0][0], math.prod(self.shape[:-2])
+            share = "the frames" if others == total else f"{others} of the {total} frames"
+            self._remarks.append(f"{name} made {share}, since {reason}")
+            if 2 * others > total:
+                self.settings |= {"method": name}
+                self.settings.pop("model", None)
+        self.settings["timing"] = statistics.mode(found.timing for found in self._estimates)
+        if self.noise_std is not None and math.isnan(self.noise_std):
+            self._remarks.append("the noise can't be told from the scene's finest detail")
+        wanted = [found.window for found in self._estimates if found.window]
+        if 2 * len(wanted) > len(self._estimates):
+            self._remarks.append(
+                "the scene moves within a frame, so each shows it at the middle of its buckets; "
+                f"try --window {statistics.median_low(wanted)}"
+            )
 
     def _extra(self, name: str) -> Iterator[Array]:
         for number, found in enumerate(self._estimates):
             if number % len(self._windows) == 0:
                 fader = Fader(self._windows)
-            yield fader.add(getattr(found, name)()).numpy()
+            with single_precision():
+                values = getattr(found, name)()
+            yield fader.add(values).numpy()
 
     def _joined(self, parts: Iterator[Array], shape: tuple[int, ...]) -> Array:
         if len(self.buckets) == len(self._windows) == 1:
@@ -141,22 +200,3 @@ class Job:
             whole[done : done + part.size] = part.ravel()
             done += part.size
         return whole.reshape(shape)
-
-
-def _of_sequence(chunks: list[tuple[Estimate, float]]) -> list[str]:
-    """The first doubt of each kind, in up to 8 of the chunks whose level says the light is on."""
-    bright = lit([level for _, level in chunks])
-    sample, doubts = bright[:: (len(bright) + 7) // 8], []
-    found = [(number, doubt) for number in sample for doubt in chunks[number][0].doubts()]
-    for text, where in _by_kind(found):
-        place = f" (about {(where[0] + 0.5) / len(chunks):.0%} of the way through)"
-        doubts.append(text + place * (len(where) < len(sample)))
-    return doubts
-
-
-def _by_kind(found: list[tuple[int, str]]) -> list[tuple[str, list[int]]]:
-    """The first doubt of each kind, with every place where that kind was found."""
-    kinds: dict[str, tuple[str, list[int]]] = {}
-    for place, doubt in found:
-        kinds.setdefault(doubt[:_KIND], (doubt, []))[1].append(place)
-    return list(kinds.values())

@@ -16,14 +16,16 @@ from dynghost.detectors import Acquisition, Analog, Detector
 from dynghost.errors import InputError, check_number, check_size, choose, dimensions
 from dynghost.files.access import PathLike
 from dynghost.files.arrays import Array, as_array, is_path, read_array
-from dynghost.patterns import DEFAULT_PATTERNS, Factored, Schedule, load_patterns
+from dynghost.patterns import DEFAULT_PATTERNS, Dense, Schedule, load_patterns
 from dynghost.patterns.grids import Shape
 from dynghost.patterns.schedule import TIMINGS
 from dynghost.patterns.specs import with_scale
+from dynghost.precision import single_precision
 from dynghost.recordings import Recording
 from dynghost.scenes import Clock, Scenes, Staging, open_scenes
 
 
+@single_precision()
 def simulate(
     scene: Any,
     patterns: Any = DEFAULT_PATTERNS,
@@ -106,8 +108,8 @@ def simulate(
 def stored_patterns(source: Any, schedule: Schedule, lamp: float) -> Array | str:
     """The patterns written out or, if they are structured and many, their spec."""
     # Hadamard patterns are known again when they are read, but Fourier patterns are not.
-    many = schedule.count * math.prod(schedule.shape) > (2**22 if schedule.steps > 2 else 2**26)
-    if not (many and isinstance(schedule.operator, Factored) and isinstance(source, str)):
+    many = schedule.length * math.prod(schedule.shape) > (2**22 if schedule.steps > 2 else 2**26)
+    if not (many and not isinstance(schedule.operator, Dense) and isinstance(source, str)):
         return schedule.scaled(lamp).patterns.numpy()
     paired = schedule.steps == 2 and "pairs" not in source.lower()  # By --pairs.
     return with_scale(source, lamp) + ",pairs=true" * paired

@@ -28,8 +28,11 @@ class Reconstruction:
         doubts: Callable[[], list[str]] = list,
         offset: float = 0.0,
         notes: Sequence[str] = (),
+        sources: Sequence[Path] = (),
+        times: Array | None = None,
     ) -> None:
-        self.offset, self.notes = offset, list(notes)
+        self.offset, self.notes, self.sources = offset, list(notes), list(sources)
+        self.times = times
         self.frames, self.settings, self.noise_std = frames, settings, noise_std
         self._std, self._misfit, self._doubts = std, misfit, doubts
 
@@ -57,7 +60,7 @@ class Reconstruction:
         """Write .npy, .npz, .h5, .mat or .tif (the numbers), or .gif or .mp4 (pictures)."""
 
         def extras() -> dict[str, Array]:
-            both = {"std": self.std, "misfit": self.misfit}
+            both = {"std": self.std, "misfit": self.misfit, "times": self.times}
             return {name: values for name, values in both.items() if values is not None}
 
         export(Path(path), Export.of(self.frames, extras, settings=self.settings, fps=fps))

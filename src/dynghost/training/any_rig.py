@@ -12,12 +12,13 @@ from torch import Tensor
 from dynghost import metrics
 from dynghost.detectors import Acquisition, Analog, Readings
 from dynghost.errors import InputError
-from dynghost.methods.gp.fitting import MAX_DENSE
-from dynghost.methods.gp.posterior import Posterior
-from dynghost.methods.gp.prior import Space
-from dynghost.methods.unrolled.network import Sizes, Unrolled
-from dynghost.methods.unrolled.problem import Bench, Optics, Problem
-from dynghost.methods.unrolled.run import BLACK
+from dynghost.inference.posterior import Posterior
+from dynghost.methods.unrolled.grid import WorkingGrid
+from dynghost.methods.unrolled.method import BLACK, Unrolled
+from dynghost.methods.unrolled.network import Sizes
+from dynghost.methods.unrolled.problem import Problem, Start
+from dynghost.model.measurements import Measurements
+from dynghost.model.rig import Rig
 from dynghost.patterns import Schedule, load_patterns
 from dynghost.patterns.grids import coarse_grid, enlarge
 from dynghost.scenes import Scenes
@@ -32,7 +33,6 @@ _COVERAGE, _COVERAGE_Z = 0.9, 1.645
 
 class Batch(NamedTuple):
     problem: Problem
-    optics: Optics
     truth: Tensor
     scales: Tensor
 
@@ -52,11 +52,9 @@ class AnyRig(Course[Unrolled]):
         super().__init__(recipe, seed)
         self.acquisition, (self.training, self.validation) = acquisition, scenes
         self.network = Unrolled(sizes, least_black(self.training, recipe.frames))
-        self._rigs: dict[int, tuple[Schedule, Bench]] = {}
+        self._rigs: dict[int, tuple[Schedule, WorkingGrid]] = {}
         self._own = None
         if schedule is not None:
-            if schedule.count > MAX_DENSE:
-                raise InputError(f"unrolled trains on at most {MAX_DENSE:,} patterns; use fewer")
             acquisition.detector.check_patterns(schedule.operator)
             side = round(SIDE * max(1, math.sqrt(schedule.count / 400)))
             coarse = schedule.operator.coarse(coarse_grid(schedule.shape, side))
@@ -105,7 +103,7 @@ class AnyRig(Course[Unrolled]):
         return errors.log().mean() + self.recipe.ssim_weight * (1 - similarity.mean())
 
     def _run(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        frames, log_error = self.network(batch.problem, batch.optics)
+        frames, log_error = self.network(batch.problem)
         with torch.autocast(frames.device.type, enabled=False):
             shape = batch.truth.shape[-2], batch.truth.shape[-1]
             return enlarge(frames * batch.scales, shape), log_error
@@ -119,7 +117,7 @@ class AnyRig(Course[Unrolled]):
         length: int,
         device: torch.device,
     ) -> Batch:
-        schedule, bench = self._own or self._rig(rig)
+        schedule, grid = self._own or self._rig(rig)
         if rng.random() < self.recipe.fast_share:
             speed = 50 ** rng.random() * scenes.staging.scale
             scenes = scenes.restaged(motion="any", speed=speed)
@@ -129,20 +127,16 @@ class AnyRig(Course[Unrolled]):
         )
         # Lost buckets make gp slow, and teach little that fewer patterns don't.
         lost = rng.uniform(0, 0.6) * (rng.random() < 0.03)
-        problems, scales = [], []
+        problems, scales, grid.device = [], [], device
         with torch.autocast("cpu", enabled=False):
             for scene in truth:
                 readings = self._measure(rng, schedule.forward(scene).double(), lost)
-                posterior = Posterior(bench.space, readings, "frozen")
-                guess, unit = bench.guess(posterior), posterior.unit or 1
-                scale = 1 / unit if self.network.sizes.unit_range else abs(bench.scale(guess))
-                problems.append(bench.problem(guess, slice(0, length), scale or 1))
-                scales.append((scale or 1) * unit)
-        patterns, lit = bench.optics(0, length)
-        assert isinstance(patterns, Tensor)
-        optics = Optics(patterns.to(device), lit.to(device))
+                data = Measurements.of(readings, schedule)
+                gp = Start(grid, Posterior.fitted(grid.rig, data, "frozen", False), slice(None))
+                scales.append(1.0 if self.network.sizes.unit_range else abs(gp.scale))
+                problems.append(gp.problem(slice(None), scales[-1]))
         sizes = torch.tensor(scales, device=device).reshape(-1, 1, 1, 1)
-        return Batch(Problem.join(problems, device), optics, truth.to(device), sizes)
+        return Batch(Problem.join(problems), truth.to(device), sizes)
 
     def _measure(self, rng: Generator, light: Tensor, lost: float) -> Readings:
         generator = torch.Generator().manual_seed(int(rng.integers(2**32)))
@@ -163,16 +157,16 @@ class AnyRig(Course[Unrolled]):
             Readings(readings.values) if isinstance(detector, Analog) else readings.scaled(1 / lamp)
         )
 
-    def _rig(self, number: int) -> tuple[Schedule, Bench]:
+    def _rig(self, number: int) -> tuple[Schedule, WorkingGrid]:
         if number not in self._rigs:
             rng = np.random.default_rng([self.seed, _RIG, number])
             patterns = load_patterns(random_rig(rng, self.recipe.fibre_share))
             self._rigs[number] = self._prepare(patterns)
         return self._rigs[number]
 
-    def _prepare(self, schedule: Schedule) -> tuple[Schedule, Bench]:
+    def _prepare(self, schedule: Schedule) -> tuple[Schedule, WorkingGrid]:
         with torch.autocast("cpu", enabled=False):
-            return schedule, Bench(Space.of(schedule), self.network.sizes.side)
+            return schedule, WorkingGrid(Rig(schedule), self.network.sizes.side)
 
 
 def least_black(scenes: Scenes, frames: int) -> float:

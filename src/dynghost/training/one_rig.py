@@ -112,7 +112,7 @@ class OneRig(Course[TiedNetwork]):
 
     def _operator_on(self, device: torch.device) -> Operator:
         if self.operator.patterns.device != device:
-            self.operator = Operator(self.operator.patterns.to(device))
+            self.operator = self.operator.to(device)
         return self.operator
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from dynghost.files.arrays import Array
+from dynghost.patterns import Operator
 from dynghost.patterns.binary import random_binary
 from dynghost.patterns.grids import Shape, cosines
 from dynghost.patterns.hadamard import hadamard
@@ -19,12 +20,12 @@ def random_rig(rng: Generator, fibre_share: float) -> Array:
     """Patterns (P, M, H, W). `fibre_share` of them are like the benchmark's."""
     seed = int(rng.integers(2**16, 2**32))  # Small seeds are left to users and tests.
     if rng.random() < fibre_share:
-        return fibre((SIDE, SIDE), 188 if rng.random() < 0.85 else 100, seed)[None]
+        return fibre((SIDE, SIDE), 188 if rng.random() < 0.85 else 100, seed).patterns.numpy()[None]
     if rng.random() < 0.4:
-        return speckle((SIDE, SIDE), 188, seed)[None]
+        return speckle((SIDE, SIDE), 188, seed).patterns.numpy()[None]
     if rng.random() < 0.17:
         # 8 sets of 188 are slow to fit. These are as dense, against the grid and the grain.
-        return speckle((SIDE, SIDE), 8 * 80, seed, 7.7).reshape(8, 80, SIDE, SIDE)
+        return speckle((SIDE, SIDE), 8 * 80, seed, 7.7).patterns.numpy().reshape(8, 80, SIDE, SIDE)
     sets = int(rng.integers(3, 9)) if rng.random() < 0.14 else 1
     small = rng.random() < 0.5
     side = _between(rng, 32 if sets > 1 else 16, 72) if small else SIDE
@@ -33,6 +34,7 @@ def random_rig(rng: Generator, fibre_share: float) -> Array:
     pixels = math.prod(shape)
     count = round(_between(rng, 40, 80) if sets > 1 else min(_between(rng, 40, 480), pixels * 1.2))
     kind, total = rng.random(), count * sets
+    patterns: Operator | Array
     if kind < 0.3:
         grain = _between(rng, 0.25, 0.9) * side / math.sqrt(total)
         patterns = (speckle if kind < 0.24 else fibre)(shape, total, seed, min(grain, side / 4))
@@ -45,7 +47,8 @@ def random_rig(rng: Generator, fibre_share: float) -> Array:
     elif kind < 0.84:
         patterns = _fringes(shape, total)
     else:
-        patterns = hadamard(shape, total).patterns.numpy()
+        patterns = hadamard(shape, total)
+    patterns = patterns.patterns.numpy() if isinstance(patterns, Operator) else patterns
     return patterns.reshape(sets, count, *shape)
 
 

@@ -20,8 +20,9 @@ from dynghost.methods.catalogue import NETWORKS
 from dynghost.methods.models import Model
 from dynghost.methods.networks.base import Network
 from dynghost.methods.networks.tied import TiedNetwork
-from dynghost.methods.unrolled.network import Unrolled
+from dynghost.methods.unrolled.method import Unrolled
 from dynghost.patterns import DEFAULT_PATTERNS, Schedule, load_patterns
+from dynghost.precision import single_precision
 from dynghost.scenes import Staging, open_scenes
 from dynghost.training.any_rig import AnyRig
 from dynghost.training.checkpoints import Checkpoint
@@ -42,6 +43,7 @@ from dynghost.training.recipes import (
 DEFAULT_MINUTES = 5
 
 
+@single_precision()
 def train(
     *,
     output: PathLike,

@@ -11,9 +11,12 @@ from torch.nn import functional
 
 from dynghost.detectors import Readings
 from dynghost.errors import InputError, choose, dimensions
-from dynghost.methods.base import Estimate, Method, blacken, windows
+from dynghost.inference.windows import windows
+from dynghost.methods.base import Estimate, Method, blacken
 from dynghost.methods.networks.base import Network
 from dynghost.methods.networks.normalisations import NORMALISATIONS, Intake
+from dynghost.model.doubts import Doubt, Kind
+from dynghost.model.measurements import Measurements
 from dynghost.patterns import Operator, Schedule
 from dynghost.patterns.grids import Shape
 
@@ -91,8 +94,8 @@ class _Tied(Method):
         self.operator = schedule.operator.scaled(self.lamp)
 
     @torch.no_grad()
-    def __call__(self, readings: Readings, timing: str = "auto", first: int = 0) -> Estimate:
-        network, values = self.network, readings.values * self.lamp
+    def __call__(self, data: Measurements, timing: str = "auto") -> Estimate:
+        network, values = self.network, data.values[0] * self.lamp
         dim, median, brightest = network.levels.tolist()
         level = float(_levels(values).nan_to_num().max())
         # The network has met no scene in other units, such as volts: scale it in, and back.
@@ -107,13 +110,8 @@ class _Tied(Method):
             blacken(frames, values), doubts=lambda: self._doubts(values) if level else []
         )
 
-    def _doubts(self, values: Tensor) -> list[str]:
-        if self.network.intake(values).square().mean() < 16:
-            return []
-        return [
-            "these buckets are noisier than, or unlike, those that the model was trained on; "
-            "train it with --snr and scenes like yours, or use --method gp"
-        ]
+    def _doubts(self, values: Tensor) -> list[Doubt]:
+        return [] if self.network.intake(values).square().mean() < 16 else [Doubt(Kind.UNTRAINED)]
 
 
 def _levels(buckets: Tensor) -> Tensor:

@@ -8,14 +8,15 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from dynghost.detectors import Readings
+from dynghost import progress
 from dynghost.errors import check_number, choose
+from dynghost.inference.fitting import fit_space
+from dynghost.inference.likelihood import in_space
 from dynghost.methods.framewise import Framewise
-from dynghost.methods.gp.fitting import fit_space
-from dynghost.methods.gp.prior import Space
-from dynghost.methods.gp.systems import Window
 from dynghost.methods.solvers.bases import BASES
 from dynghost.methods.solvers.fidelity import MAX_EXACT, Fidelity
+from dynghost.model.measurements import Measurements
+from dynghost.model.rig import Rig
 from dynghost.patterns import Schedule
 from dynghost.patterns.grids import enlarge
 
@@ -61,7 +62,7 @@ class Task(NamedTuple):
         return (residual.square().sum(1) / seen).sqrt().reshape(-1, 1, 1, 1)
 
 
-class Solver(Framewise):
+class Solver(Framewise[Fidelity]):
     """Works on a grid just fine enough for the patterns, which for speckle is far coarser."""
 
     bases: ClassVar[tuple[str, ...]]
@@ -70,23 +71,22 @@ class Solver(Framewise):
     """Frames get both signs if that cuts a poor misfit to this share."""
 
     def __init__(self, schedule: Schedule, options: Options | None = None) -> None:
-        super().__init__(schedule)
         self.options = options or Options()
         self.basis_name = choose(
             "basis", self.options.basis or self.bases[0], {b: b for b in BASES}
         )
         self.check()
-        self.space = Space.of(schedule)
-        self.grid = self.space.modes
+        self.rig = Rig(schedule)
+        self.grid = self.rig.modes
         self.basis = BASES[self.basis_name](self.grid)
-        self.operators = [part.coarse(self.grid) for part in schedule.parts]
         self.lit = schedule.operator.coarse(self.grid).lit()
-        exact = schedule.count <= MAX_EXACT and not self.space.diagonal
-        self.grams = [operator.gram() if exact else None for operator in self.operators]
-        everything = torch.ones(1, schedule.count, dtype=torch.bool)
-        self.whole = [
-            Fidelity(*pair, everything) for pair in zip(self.operators, self.grams, strict=True)
-        ]
+        super().__init__(schedule)
+
+    def prepare(self, numbers: Tensor) -> Fidelity:
+        operator = self.schedule.operator.coarse(self.grid).subset(numbers)
+        exact = len(numbers) <= MAX_EXACT and len(numbers) * math.prod(self.grid) <= 2**25
+        everything = torch.ones(1, len(numbers), dtype=torch.bool)
+        return Fidelity(operator, operator.gram() if exact else None, everything)
 
     def check(self) -> None:
         """Refuse options that this solver can't follow."""
@@ -95,11 +95,12 @@ class Solver(Framewise):
     def minimise(self, task: Task) -> Tensor:
         """The frames (T, *grid)."""
 
-    def solve(self, which: int, readings: Readings) -> Tensor:
-        step = max(4, _BATCH // math.prod(self.grid))
-        starts = range(0, len(readings.values), step)
-        parts = [self._batch(which, readings.select(slice(t, t + step))) for t in starts]
-        return torch.cat(parts)
+    def solve(self, prepared: Fidelity, data: Measurements) -> tuple[Tensor, bool]:
+        step, parts = max(4, _BATCH // math.prod(self.grid)), []
+        for t in range(0, len(data), step):
+            with progress.stage(t / len(data), t / len(data)):
+                parts.append(self._batch(prepared, data.select(slice(t, t + step))))
+        return torch.cat(parts), True
 
     def chance(self, task: Task) -> Tensor:
         """The largest coefficient that unit noise in the buckets gives the gradient."""
@@ -119,11 +120,10 @@ class Solver(Framewise):
         level = (buckets * task.target).sum(1) / (buckets.square().sum(1) + 1e-6)
         return level[:, None, None] * self.lit
 
-    def _batch(self, which: int, readings: Readings) -> Tensor:
-        seen, values = ~readings.values.isnan(), readings.values.nan_to_num()
-        fidelity = self.whole[which]
+    def _batch(self, fidelity: Fidelity, data: Measurements) -> Tensor:
+        seen, values = data.seen, data.values[0].nan_to_num()
         if not seen.all():
-            fidelity = Fidelity(self.operators[which], self.grams[which], seen)
+            fidelity = Fidelity(fidelity.operator, fidelity.gram, seen)
         unit = values.abs().amax(1, keepdim=True).clamp(min=1e-300)
         target = fidelity.whiten((values / unit).float())
         # A scene behind an inverting amplifier is negative throughout.
@@ -134,7 +134,7 @@ class Solver(Framewise):
             target.square().sum(1, keepdim=True) / seen.sum(1, keepdim=True).clamp(min=1)
         ).sqrt()
         scale = size.clamp(min=1e-30) * sign
-        noise = self._noise(which, readings, unit).float() * fidelity.gain / scale.abs()
+        noise = (self._noise(data) / unit).float() * fidelity.gain / scale.abs()
         wanted = self.options.nonnegative
         task = Task(fidelity, target / scale, noise.reshape(-1, 1, 1, 1), wanted is not False)
         frames = self.minimise(task)
@@ -146,15 +146,13 @@ class Solver(Framewise):
         frames = enlarge(frames, self.schedule.shape).maximum(floor)
         return frames * (size * sign * unit).float()[..., None]
 
-    def _noise(self, which: int, readings: Readings, unit: Tensor) -> Tensor:
-        """Each frame's, (T, 1) in units of `unit`: as told, or as gp's likelihood finds it."""
-        values, variance = readings
-        if variance is not None:
-            told = variance.masked_fill(values.isnan(), torch.nan).nanmean(1, keepdim=True)
-            return told.nan_to_num().sqrt() / unit
-        found = torch.zeros_like(unit)
-        for t, frame in enumerate(values / unit):
-            if frame.nan_to_num().any():
-                fit = fit_space(self.space, Window(frame[None], None, which), None)
-                found[t] = math.sqrt(fit.amplitude * self.space.ratio(fit.hyper))
+    def _noise(self, data: Measurements) -> Tensor:
+        """Each frame's deviation, (T, 1): as told, or as gp's likelihood finds it."""
+        found = torch.zeros(len(data), 1, dtype=torch.float64)
+        for t in data.light().nonzero()[:, 0].tolist():
+            frame = data.select(slice(t, t + 1))
+            if (variance := frame.noise) is None:
+                fit = (likelihood := in_space(self.rig, frame)).fit(fit_space(likelihood))
+                variance = fit.amplitude * self.rig.noise(fit.prior)
+            found[t] = math.sqrt(variance)
         return found

@@ -10,7 +10,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from dynghost.methods.linear_algebra import conjugate_gradients
+from dynghost.inference.conjugate_gradients import conjugate_gradients
 from dynghost.patterns import Operator
 
 MAX_EXACT = 1024
@@ -22,7 +22,7 @@ class Fidelity:
     """For one set of patterns. `seen` (1 or T, M) is False for lost buckets."""
 
     def __init__(self, operator: Operator, gram: Tensor | None, seen: Tensor) -> None:
-        self.operator, self.seen, self.exact = operator, seen, gram is not None
+        self.operator, self.gram, self.seen = operator, gram, seen
         if gram is None:
             values, self._axes = self._largest()
             cap = 1.2 * values[:, :1]  # A few rounds leave the estimate a little low.
@@ -51,11 +51,11 @@ class Fidelity:
     def closest(self, frames: Tensor, target: Tensor, pull: float) -> Tensor:
         """argmin ½ ‖W A x − target‖² + ½ pull ‖x − frames‖²."""
         residual = target - self.forward(frames)
-        if self.exact:
+        if self.gram is not None:
             return frames + self.adjoint(
                 self._weigh(residual, self._reached / (self._values + pull))
             )
-        weights = conjugate_gradients(
+        weights, _ = conjugate_gradients(
             lambda w: self.forward(self.adjoint(w)) + pull * w, residual, tolerance=1e-2
         )
         return frames + self.adjoint(weights)

@@ -1,284 +1,178 @@
-"""What the network is given: `gp`'s answer and the physics, on a working grid, without units."""
+"""What the network is given: `gp`'s answer and the physics, on the working grid, without units."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from dynghost.methods.gp.posterior import Posterior
-from dynghost.methods.gp.prior import DURATIONS, Space
-from dynghost.methods.gp.systems import System
-from dynghost.methods.gp.trust import ordinary_patterns
-from dynghost.patterns import Operator, Schedule
-from dynghost.patterns.grids import coarse_grid, cosines
+from dynghost.inference.choice import has_eigenvectors
+from dynghost.inference.likelihood import SAMPLE
+from dynghost.inference.posterior import Posterior
+from dynghost.methods.unrolled.grid import WorkingGrid
+from dynghost.methods.unrolled.preconditioner import Preconditioner, precondition
+from dynghost.methods.unrolled.smear import Smear
+from dynghost.model.measurements import Measurements
+from dynghost.model.rig import from_nodes
+from dynghost.patterns import Sampling
 
 FACTS = 5
 _NODES = 16
 
 
 class Problem(NamedTuple):
-    """S windows of T frames. Frames are in units of the scene's scale."""
+    """S windows of T frames under the same patterns. Frames are in units of the scene's scale.
 
-    start: Tensor
-    """gp's frames, (S, T, h, w)."""
-    spread: Tensor
-    """gp's error in each pixel, (S, T, h, w)."""
-    typical: Tensor
-    """gp's error where the light is, (S, 1, 1, 1)."""
-    buckets: Tensor
-    """(S, T, M), and 0 where lost."""
-    noise: Tensor
-    """The buckets' variance over `typical`², (S, T, M)."""
-    whitening: Tensor
-    """W with Wᵀ W = (A C Aᵀ + noise)⁻¹, 0 for lost buckets: (S, 1 or T, M, M), or its diagonal."""
-    down: Tensor
-    across: Tensor
-    """The correlation C of the remaining error along each axis, (S, 1, h, h) and (S, 1, w, w)."""
-    facts: Tensor
-    """Numbers that describe the measurement, (S, FACTS)."""
-
-    @classmethod
-    def join(cls, parts: Sequence["Problem"], device: torch.device | None = None) -> "Problem":
-        if len(parts) == 1:
-            return cls(*(field.to(device) for field in parts[0]))
-        fields = zip(*parts, strict=True)
-        return cls(*(torch.cat(torch.broadcast_tensors(*field)).to(device) for field in fields))
-
-
-class Optics(NamedTuple):
-    """The patterns of a window on the working grid, (1 or T, M, h·w), and where they shine."""
-
-    patterns: Tensor | Operator
-    lit: Tensor
-
-    def forward(self, frames: Tensor) -> Tensor:
-        if isinstance(self.patterns, Operator):
-            return self.patterns.forward(frames)
-        if len(self.patterns) == 1:
-            return frames.flatten(-2) @ self.patterns[0].T
-        return (frames.flatten(-2).transpose(0, 1) @ self.patterns.mT).transpose(0, 1)
-
-    def adjoint(self, buckets: Tensor) -> Tensor:
-        if isinstance(self.patterns, Operator):
-            return self.patterns.adjoint(buckets)
-        if len(self.patterns) == 1:
-            return (buckets @ self.patterns[0]).unflatten(-1, self.lit.shape)
-        return (
-            (buckets.transpose(0, 1) @ self.patterns).transpose(0, 1).unflatten(-1, self.lit.shape)
-        )
-
-
-class Guess(NamedTuple):
-    """gp's answer for a whole sequence, in the units of its `Posterior`."""
-
-    posterior: Posterior
-    coefficients: Tensor
-    spread: Tensor
-
-
-class Bench:
-    """One set of patterns, prepared for the network.
-
-    The grid grows with the number of patterns, so that the network always meets the finest
-    measured detail at about the same size in pixels, until it is the frame's own.
+    Attributes:
+        start: gp's frames, (S, T, h, w).
+        spread: gp's error in each pixel, (S, T, h, w).
+        typical: gp's error where the light is, (S, 1, 1, 1).
+        buckets: (S, T, M), and 0 where lost.
+        noise: The buckets' variance over `typical`², (S, T, M).
+        down, across: The remaining error's correlation along each axis, (S, 1, h, h), (S, 1, w, w).
+        facts: Numbers that describe the measurement, (S, FACTS).
+        preconditioners: For each window's data step.
+        smears: For each window, under sequential timing.
+        sampling: A.
+        lit: Where the patterns shine, (h, w).
     """
 
-    def __init__(self, space: Space, side: int) -> None:
-        self.space, self.side, count = space, side, space.count
-        self.device = torch.device("cpu")
-        wanted = side * max(1, math.sqrt(count * min(space.schedule.sets, 8) ** 0.75 / 400))
-        self.grid = coarse_grid(space.shape, round(wanted / 8) * 8)
-        self.kept = min(self.grid[0], space.modes[0]), min(self.grid[1], space.modes[1])
-        self._bases = [cosines(n, k).float() for n, k in zip(self.grid, self.kept, strict=True)]
-        self._zoom = math.sqrt(math.prod(space.shape) / math.prod(self.grid))
-        down, across = (
-            functional.pad(basis.T, (0, modes - len(basis)))
-            for basis, modes in zip(self._bases, space.modes, strict=True)
-        )
-        # Patterns that are all finer than the grid leave nothing here, and must not divide by 0.
-        self.pattern_norm = (
-            space.schedule.operator.rms * math.sqrt(math.prod(space.modes)) * self._zoom
-        )
-        coarse = space.schedule.operator.transformed(
-            down * (self._zoom / self.pattern_norm), across
-        )
-        coarse = coarse if space.diagonal else Operator(coarse.patterns.float())
-        self.schedule = Schedule(coarse, space.schedule.sets)
-        self.lit = self.schedule.operator.lit()
+    start: Tensor
+    spread: Tensor
+    typical: Tensor
+    buckets: Tensor
+    noise: Tensor
+    down: Tensor
+    across: Tensor
+    facts: Tensor
+    preconditioners: list[Preconditioner]
+    smears: list[Smear]
+    sampling: Sampling
+    lit: Tensor
+
+    @classmethod
+    def join(cls, parts: Sequence["Problem"]) -> "Problem":
+        fields = list(zip(*parts, strict=True))
+        tensors = [torch.cat(field) for field in fields[:8]]
+        lists = [[entry for part in field for entry in part] for field in fields[8:10]]
+        return cls(*tensors, *lists, *parts[0][10:])  # type: ignore[arg-type,call-arg]
+
+
+@dataclass(eq=False)
+class Start:
+    """gp's answer for some `frames` of a posterior, which the network starts from."""
+
+    grid: WorkingGrid
+    posterior: Posterior
+    frames: slice
 
     @cached_property
-    def total_light(self) -> tuple[Tensor, Tensor]:
-        """For each set, the sum of patterns that best measures a scene's overall brightness.
+    def data(self) -> Measurements:
+        return self.posterior.data.select(self.frames)
 
-        As coefficients and as images, weighted so that its noise is that of one bucket.
-        """
-        parts, totals = self.space.schedule.parts, self.space.totals
-        sums = [
-            part.adjoint(t / (t.norm() + 1e-300)) for part, t in zip(parts, totals, strict=True)
-        ]
-        return torch.stack(sums), self.space.frames(torch.stack(sums))
+    @cached_property
+    def coefficients(self) -> Tensor:
+        """(T, *modes)."""
+        return self.posterior.coefficients(self.frames)[:, 0]
 
-    def on_grid(self, coefficients: Tensor) -> Tensor:
-        """A scene's cosine coefficients (..., *modes) → its values on the grid."""
-        kept = coefficients[..., : self.kept[0], : self.kept[1]].float()
-        return self._bases[0].T @ kept @ self._bases[1] / self._zoom
+    @cached_property
+    def spread(self) -> Tensor:
+        """The error at nodes, (T, n, n)."""
+        posterior, fit = self.posterior, self.posterior.fit
+        if fit.sequential and has_eigenvectors(posterior.rig, self.data):
+            # The timing all but leaves it as it is, and this is far quicker.
+            posterior = Posterior(posterior.rig, posterior.measured, fit._replace(sequential=False))
+        return posterior.variance(_NODES)[self.frames].sqrt()
 
-    def beyond_grid(self, coefficients: Tensor) -> Tensor:
-        """The coefficients that `on_grid` drops."""
-        fine = coefficients.clone()
-        fine[..., : self.kept[0], : self.kept[1]] = 0
-        return fine
+    @cached_property
+    def _sample(self) -> tuple[Tensor, Tensor]:
+        """Up to 32 frames and their errors on the grid, in units of the largest coefficient."""
+        step = len(self.data) // 32 + 1
+        unit = float(self.coefficients[::step].abs().max()) or 1.0
+        spread = from_nodes((self.spread[::step] / unit).float(), self.grid.shape)
+        return self.grid.on_grid(self.coefficients[::step] / unit).double() * unit, spread.double() * unit
 
-    def guess(self, posterior: Posterior) -> Guess:
-        hyper, amplitude = posterior.fit.hyper, posterior.fit.amplitude
-        size = math.prod(self.space.modes)
-
-        def both(system: System) -> Tensor:
-            mean = system.coefficients(hyper, system.window.values)
-            return torch.cat([mean.flatten(1), system.variance(hyper, _NODES).flatten(1)], 1)
-
-        joined = posterior.blend(both)
-        nodes = [min(side, _NODES) for side in self.space.shape]
-        spread = (joined[:, size:] * amplitude).sqrt().unflatten(1, nodes)
-        return Guess(posterior, joined[:, :size].unflatten(1, self.space.modes), spread)
-
-    def scale(self, guess: Guess) -> float:
+    @cached_property
+    def scale(self) -> float:
         """Twice the lit scene's RMS, which is about its white, with the sign of its mean."""
-        frames = self.on_grid(guess.coefficients[:: len(guess.coefficients) // 32 + 1])
-        rms = math.sqrt(float(self.average(frames.square())) + float(guess.spread.min()) ** 2)
-        return math.copysign(2 * rms, float(self.average(frames)))
+        frames, average = self._sample[0], self.grid.average
+        rms = math.sqrt(average(frames.square()) + float(self.spread.min()) ** 2)
+        return math.copysign(2 * rms, average(frames)) or 1.0
 
-    def average(self, frames: Tensor) -> Tensor:
-        """The mean over the lit pixels."""
-        return (frames * self.lit).mean() / self.lit.mean()
+    @property
+    def signed(self) -> bool:
+        """True if the scene is surely negative in places, which no training scene is."""
+        frames, spread = self._sample
+        below = (frames * math.copysign(1, self.scale) + 3 * spread).clamp(max=0)
+        return self.grid.average(below.square()) > 2e-3 * self.grid.average(frames.square())
 
-    def optics(self, first: int, frames: int) -> Optics:
-        operator, lit = self._on_device
-        if self.space.diagonal:
-            return Optics(operator, lit)
-        sets = operator.matrix.unflatten(0, (self.schedule.sets, -1))
-        return Optics(sets if len(sets) == 1 else sets[self.turns(first, frames)], lit)
+    def shares(self, data: Measurements) -> Tensor:
+        """How far a frame's M components stand above the noise of these frames, from 0 to 1."""
+        rig, prior = self.posterior.rig, self.posterior.fit.prior
+        patterns = rig.select(data.numbers[0])
+        if has_eigenvectors(rig, data) or (data.count <= SAMPLE and not rig.coherent):
+            values = patterns.eigen(prior)[0]
+        elif rig.coherent:
+            values = patterns.energies(prior)
+        else:  # Every mode adds about as much to each bucket.
+            spectrum = rig.spectrum(prior).flatten()
+            values = spectrum[rig.coarsest(data.count)] * patterns.energies(prior, 1).sum()
+            values = values / (spectrum.sum() - spectrum[0] + 1e-300)
+        return values / (values + rig.noise(prior) / math.sqrt(len(data)))
 
-    @cached_property
-    def _on_device(self) -> tuple[Operator, Tensor]:
-        return self.schedule.operator.to(self.device), self.lit.to(self.device)
-
-    @cached_property
-    def held(self) -> Tensor:
-        """True for the tenth of the patterns that a check leaves out."""
-        held = torch.zeros(self.space.count, dtype=torch.bool)
-        return held.index_fill(0, ordinary_patterns(self.space)[1::10], True)
-
-    @cached_property
-    def rest(self) -> "Bench":
-        """For the other patterns alone."""
-        rest = Bench(self.space.subset((~self.held).nonzero()[:, 0]), self.side)
-        rest.device = self.device
-        return rest
-
-    def problem(self, guess: Guess, frames: slice, scale: float) -> Problem:
-        """One window of a sequence. `scale` is the scene's, in the units of `guess`."""
-        posterior, space = guess.posterior, self.space
-        window, fit = posterior.whole.part(frames), posterior.fit
-        coefficients = guess.coefficients[frames]
-        spread = space.from_nodes(guess.spread[frames] / abs(scale), self.grid).clamp(min=1e-7)
-        typical = float(self.average(spread.log()).exp())
-        turns, seen = self.turns(window.first, len(spread)), ~window.values.isnan()
-        unit = scale * self.pattern_norm
-        fine = space.schedule.forward(self.beyond_grid(coefficients), window.first)
-        weights = torch.ones_like(fine) if window.weights is None else window.weights
-        noise = space.ratio(fit.hyper) * weights.nan_to_num(1) + self._unseen(posterior)[turns]
-        noise = noise * fit.amplitude / (unit * typical) ** 2
+    def problem(self, window: slice, scale: float) -> Problem:
+        """One window of the frames, on the grid's device. `scale` is the scene's white."""
+        grid, rig, fit = self.grid, self.posterior.rig, self.posterior.fit
+        data, coefficients, prior = self.data.select(window), self.coefficients[window], fit.prior
+        spread = from_nodes((self.spread[window] / abs(scale)).float(), grid.shape).clamp(min=1e-7)
+        typical, unit = math.exp(grid.average(spread.log())), scale * grid.pattern_norm
+        buckets, noise = data.values[0], rig.noise(prior) * data.weights
+        if not grid.whole:  # What is finer than the grid: gp's part of it, and the rest as noise.
+            numbers, places = data.numbers.unique(return_inverse=True)
+            patterns = rig.select(numbers)
+            buckets = buckets - patterns.operator.per_frame(places).forward(grid.beyond(coefficients))
+            unseen = rig.cache(
+                ("unseen", grid.shape, prior.in_space, patterns.key),
+                lambda: patterns.operator.energies(grid.beyond(rig.spectrum(prior))),
+            )
+            noise = noise + unseen[places]
+        noise = noise * (fit.amplitude / (unit * typical) ** 2)
+        start, smears = grid.on_grid(coefficients / scale), []
+        if fit.sequential:
+            smears = [Smear(grid, data)]
+            noise = noise + smears[0].error(start) / typical**2
 
         # The error that is left lies just past the detail that the buckets resolve.
-        values = space.variances(fit.hyper, int(turns[0]))
-        shares = values / (values + space.ratio(fit.hyper) / math.sqrt(len(turns)))
-        resolved = float(shares.sum() * seen.double().mean()) + 1
-        octave = round(math.log2(resolved / float(self.lit.mean())))
-        down, across = self._correlations(octave)
-        whitening, floor = self._whitening(octave, turns, seen, noise.mean(0))
+        shares = self.shares(data)
+        resolved = float(shares.sum()) * (1 - data.lost / data.seen.numel()) + 1
+        octave = round(math.log2(resolved / float(grid.lit.mean())))
+        preconditioner, floor = precondition(grid, data, octave, noise)
         facts = [
-            math.log(resolved / math.prod(self.grid)) / 2 + 2,
-            2 * float(shares.mean()) - 1,
-            2 * fit.hyper.duration / len(DURATIONS) - 0.5,
-            fit.hyper.smoothness / 2 - 1,
-            math.log(min(len(turns), space.schedule.sets)) / 2,
+            math.log(resolved / math.prod(grid.shape)) / 2 + 2,
+            2 * float(shares.sum()) / data.count - 1,
+            max(0, 2 * math.log2(prior.duration or 0.1) + 3) / 14 - 0.5,
+            np.interp(prior.smoothness, [0, 0.5, 1.5], [-1, 0, 1]),
+            math.log(min(len(data), rig.schedule.sets)) / 2,
         ]
-        parts = (
-            self.on_grid(coefficients) / scale,
+        down, across = grid.correlations(octave)
+        tensors = (
+            start,
             spread,
-            torch.tensor(typical).reshape(1, 1, 1),
-            ((window.values - fine) / unit).nan_to_num(),
+            torch.tensor([[[typical]]]),
+            (buckets / unit).nan_to_num(),
             noise + floor,
-            whitening,
             down[None],
             across[None],
             torch.tensor(facts),
         )
-        return Problem(*(part.float()[None] for part in parts))
-
-    def turns(self, first: int, frames: int) -> Tensor:
-        return (first + torch.arange(frames)) % self.schedule.sets
-
-    def _unseen(self, posterior: Posterior) -> Tensor:
-        """The variance that detail finer than the grid adds to each bucket: (P, M)."""
-        space, hyper = self.space, posterior.fit.hyper
-        return space.keep(
-            ("unseen", self.grid, *hyper[:2]),
-            lambda: space.schedule.operator.energies(self.beyond_grid(space.spectrum(hyper))),
-            space.schedule.operator.count,
-        ).unflatten(0, (-1, space.count))
-
-    def _correlations(self, octave: int) -> list[Tensor]:
-        """Along each axis, for an error past the first 2^octave modes. Their diagonals are 1."""
-
-        def make(size: int) -> Tensor:
-            knee = 0.8 * math.sqrt(2.0**octave * size * size / math.prod(self.grid))
-            spectrum = (1 + (torch.arange(size) / knee) ** 2).double() ** -2
-            basis = cosines(size, size)
-            return ((basis.T * spectrum / spectrum.mean()) @ basis).float()
-
-        key = ("correlations", self.grid, octave)
-        return self.space.keep(key, lambda: [make(n) for n in self.grid], 2 * max(self.grid) ** 2)
-
-    def _whitening(
-        self, octave: int, turns: Tensor, seen: Tensor, noise: Tensor
-    ) -> tuple[Tensor, float]:
-        """Also the least noise that float32 can work with."""
-        down, across = self._correlations(octave)
-        if self.space.diagonal:
-
-            def diagonal() -> Tensor:
-                eigen = (torch.linalg.eigh(matrix.double()) for matrix in (down, across))
-                roots = ((axes * values.relu().sqrt()).T for values, axes in eigen)
-                return self.schedule.operator.transformed(*roots).energies(self.lit.double())
-
-            errors = self.space.keep(("errors", self.grid, octave), diagonal, len(noise))
-            floor = 1e-6 * float(errors.max()) + 1e-12
-            return seen * (0.3 * errors + noise + floor).rsqrt(), floor
-
-        def gram(turn: int) -> Tensor:
-            part = self.schedule.parts[turn]
-
-            def make() -> Tensor:
-                rows = [part.forward(down @ p @ across).double() for p in part.patterns.split(256)]
-                return torch.cat(rows)
-
-            return self.space.keep(("errors", self.grid, octave, turn), make, part.count**2)
-
-        if self.schedule.sets == 1 and (seen == seen[0]).all():
-            turns, seen = turns[:1], seen[:1]
-        floor = 1e-6 * float(gram(int(turns[0])).abs().sum(1).max()) + 1e-12
-        inverses = []
-        for turn, mask in zip(turns.tolist(), seen, strict=True):
-            # The network's prior for the error turns out narrower than gp's.
-            matrix = 0.3 * gram(turn) * mask * mask[:, None] + (noise + floor).diag()
-            factor = torch.linalg.cholesky(matrix)
-            inverses.append(
-                torch.linalg.solve_triangular(factor, mask.double().diag(), upper=False).float()
-            )
-        return torch.stack(inverses), floor
+        return Problem(  # type: ignore[call-arg]
+            *(part.float()[None].to(grid.device) for part in tensors),
+            [preconditioner],  # type: ignore[arg-type]
+            smears,  # type: ignore[arg-type]
+            grid.sampling(data.numbers),  # type: ignore[arg-type]
+            grid.lit.to(grid.device),
+        )

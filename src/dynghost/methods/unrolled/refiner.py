@@ -1,7 +1,5 @@
 """The learned part of a stage: a small U-Net on 4×4 patches, with attention across frames."""
 
-from collections import deque
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -34,16 +32,11 @@ class AcrossFrames(nn.Module):
         self.bias = nn.Parameter(torch.tensor([-0.2 * lag for lag in range(_LAGS)]))
         self.merge.weight.data.mul_(0.3)
 
-    def forward(self, features: Tensor, frames: int, past: deque[Tensor] | None) -> Tensor:
-        """In a stream, `past` holds the keys and values of earlier frames, and gains this one's."""
+    def forward(self, features: Tensor, frames: int) -> Tensor:
         cells = features.permute(0, 2, 3, 1).unflatten(0, (-1, frames)).flatten(2, 3)
-        projected = self.project(cells.transpose(1, 2))
-        if past is not None:
-            past.append(projected)
-            projected = torch.cat(list(past), 2)
-        query, key, value = projected.chunk(3, -1)
-        times, query = torch.arange(key.shape[2], device=features.device), query[:, :, -frames:]
-        bias = self.bias[(times[-frames:, None] - times).abs().clamp(max=_LAGS - 1)]
+        query, key, value = self.project(cells.transpose(1, 2)).chunk(3, -1)
+        times = torch.arange(frames, device=features.device)
+        bias = self.bias[(times[:, None] - times).abs().clamp(max=_LAGS - 1)]
         weights = (query @ key.mT / query.shape[-1] ** 0.5 + bias).softmax(-1)
         mixed = (cells + self.merge(weights @ value).transpose(1, 2)).flatten(0, 1)
         return mixed.unflatten(1, features.shape[2:]).permute(0, 3, 1, 2)
@@ -81,13 +74,12 @@ class Refiner(nn.Module):
         maps: Tensor,
         facts: Tensor,
         memory: Tensor | None,
-        frames: int,
-        past: deque[Tensor] | None,
+        frames: int
     ) -> tuple[Tensor, Tensor]:
         """Also gives its features, which are the next stage's `memory`."""
         fine = self.enter(maps).contiguous(memory_format=torch.channels_last) + self.facts(facts)
         fine = self.before(fine if memory is None else fine + 0.5 * memory)
-        middle = self.across(self.middle_before(self.to_middle(fine)), frames, past)
+        middle = self.across(self.middle_before(self.to_middle(fine)), frames)
         middle = middle + functional.pixel_shuffle(
             self.from_coarse(self.coarse(self.to_coarse(middle))), 2
         )

@@ -1,7 +1,5 @@
 """One shift for each frame of a window, found from the frames themselves."""
 
-import copy
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -15,12 +13,6 @@ class Shifts:
     def __init__(self, offsets: Tensor, shape: torch.Size) -> None:
         self.offsets = offsets
         self.down, self.across = (_lanczos(offsets[..., a], shape[a - 2]) for a in (0, 1))
-
-    def last(self, count: int) -> "Shifts":
-        """Those of the last `count` frames."""
-        part = copy.copy(self)
-        vars(part).update({name: values[:, -count:] for name, values in vars(self).items()})
-        return part
 
     def apply(self, frames: Tensor) -> Tensor:
         return self.down @ frames @ self.across.mT
@@ -86,6 +78,14 @@ def refine(frames: Tensor, lit: Tensor, shifts: Shifts) -> Shifts:
     step = torch.linalg.solve_ex(normal, weighted @ (template - aligned).flatten(-2)[..., None])[0]
     path = shifts.offsets + step[..., 0].clamp(-3, 3)
     return Shifts(path - path.mean(1, keepdim=True), frames.shape)
+
+
+def between(pairs: Tensor, lit: Tensor) -> Tensor:
+    """The shift (S, 2) from the first of each pair of frames (S, 2, h, w) to the second."""
+    shifts = search(pairs, lit)
+    for _ in range(3):
+        shifts = refine(pairs, lit, shifts)
+    return shifts.offsets[:, 1] - shifts.offsets[:, 0]
 
 
 def _lanczos(offsets: Tensor, size: int) -> Tensor:

@@ -1,0 +1,102 @@
+"""K without the correlations between different patterns: a small block for each pattern."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from dynghost.inference.solver import Evidence, Solution, Solver, cholesky
+from dynghost.model.exposure import in_groups
+from dynghost.model.prior import Prior
+from dynghost.model.rig import PatternSet
+
+
+class Blocks:
+    """Whitens buckets under a covariance that links only those of the same pattern.
+
+    Args:
+        places: Each bucket's pattern, (n,), or −1 for one that is lost.
+    """
+
+    def __init__(self, places: Tensor) -> None:
+        seen = (places >= 0).nonzero()[:, 0]
+        # Patterns that were shown about equally often go in one batch.
+        sizes = places[seen].bincount()[places[seen]].log2().ceil()
+        self.groups = []
+        for size in sizes.unique():
+            members = seen[sizes == size]
+            patterns, keys = places[members].unique(return_inverse=True)
+            entries, present = in_groups(keys, len(patterns))
+            self.groups.append((patterns, members[entries], present))
+
+    def factor(self, signal: Callable[[Tensor, Tensor], Tensor], noise: Tensor) -> list[Tensor]:
+        """The inverse Cholesky factors of the blocks.
+
+        Args:
+            signal: For G patterns and their buckets (G, V), the covariances (G, V, V).
+            noise: Each bucket's variance, (n,).
+        """
+        factors = []
+        for patterns, buckets, present in self.groups:
+            matrix = signal(patterns, buckets) * (present[:, None] & present[..., None])
+            matrix.diagonal(0, 1, 2).add_(noise[buckets].where(present, 1))
+            if buckets.shape[1] == 1:
+                factors.append(matrix.rsqrt())
+            else:
+                identity = torch.eye(buckets.shape[1], dtype=matrix.dtype)
+                inverse = torch.linalg.solve_triangular(cholesky(matrix), identity, upper=False)
+                factors.append(inverse * present[..., None])
+        return factors
+
+    def multiply(self, factors: list[Tensor], columns: Tensor, adjoint: bool = False) -> Tensor:
+        """The factors, or their transposes, times columns (n, k)."""
+        result = torch.zeros_like(columns)
+        for (_, buckets, present), factor in zip(self.groups, factors, strict=True):
+            matrix, parts = factor.mT if adjoint else factor, columns[buckets]
+            parts = matrix * parts if buckets.shape[1] == 1 else matrix @ parts
+            result[buckets[present]] = parts[present]
+        return result
+
+
+class Independent(Solver):
+    """For coherent patterns the blocks are nearly all of K. It ranks priors, and makes no frames."""
+
+    def solve(self, prior: Prior, buckets: Tensor) -> Solution:
+        white = self._blocks.multiply(self._factors(prior), self.known(buckets).flatten(1).T)
+        alpha = self._blocks.multiply(self._factors(prior), white, adjoint=True)
+        return Solution(alpha.T.reshape(buckets.shape), NotImplemented)
+
+    def likelihood(self, buckets: Tensor) -> Callable[[Prior], Evidence]:
+        columns = self.known(buckets).flatten(1).T
+        parts = [columns[places] * present[..., None] for _, places, present in self._blocks.groups]
+
+        def evidence(prior: Prior) -> Evidence:
+            quadratic = log_det = 0.0
+            for factor, part in zip(self._factors(prior), parts, strict=True):
+                white = factor * part if part.shape[1] == 1 else factor @ part
+                quadratic += float(white.square().sum())
+                log_det -= 2 * float(factor.diagonal(0, 1, 2).log().nan_to_num(neginf=0).sum())
+            return Evidence(quadratic, len(buckets) * log_det, columns.numel() - len(buckets) * self.data.lost)
+
+        return evidence
+
+    @cached_property
+    def _patterns(self) -> tuple[PatternSet, Tensor]:
+        numbers, places = self.data.numbers.unique(return_inverse=True)
+        return self.rig.select(numbers), places.where(self.data.seen, -1).flatten()
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        return Blocks(self._patterns[1])
+
+    def _factors(self, prior: Prior) -> list[Tensor]:
+        energies, times = self._patterns[0].energies(prior), self.data.times(False).flatten()
+
+        def signal(patterns: Tensor, buckets: Tensor) -> Tensor:
+            if buckets.shape[1] == 1:
+                return energies[patterns, None, None]
+            lags = times[buckets][:, None] - times[buckets][..., None]
+            return energies[patterns, None, None] * prior.correlation(lags)
+
+        return self.latest("factors", prior, lambda: self._blocks.factor(signal, self.noise(prior).flatten()))

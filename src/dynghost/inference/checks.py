@@ -1,0 +1,122 @@
+"""Do the buckets hold a picture under these patterns, and does each agree with the rest?"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from dynghost.inference.blocks import Independent
+from dynghost.inference.cholesky import Cholesky
+from dynghost.inference.fitting import fit_sequence
+from dynghost.inference.likelihood import Likelihood
+from dynghost.inference.posterior import Posterior
+from dynghost.model.doubts import Doubt, Kind
+from dynghost.model.measurements import Measurements
+from dynghost.model.prior import Prior
+from dynghost.model.rig import Rig
+
+_STRETCH = 8
+"""Frames that are judged together."""
+_EVIDENCE, _PLAIN = 8.0, 40.0
+"""In −2 log p: what the buckets' own order must gain over shuffles, and what needs no shuffle."""
+_SHUFFLES, _POINTS = 3, 6
+_GLITCH = 7.0
+"""In the usual held-out error of a bucket's frame and of its pattern."""
+
+
+def ordinary(rig: Rig, data: Measurements) -> Tensor:
+    """The places in a frame that never have a pattern whose total stands out, as all-on does."""
+    numbers, places = data.numbers.unique(return_inverse=True)
+    totals = rig.select(numbers).totals
+    away = (totals - totals.median()).abs()
+    return (away <= 10 * away.median() + 1e-4 * away.max())[places].all(0).nonzero()[:, 0]
+
+
+def blank_stretches(posterior: Posterior) -> list[Doubt]:
+    """A doubt for each stretch of frames whose buckets hold no picture."""
+    data, doubts = posterior.data, []
+    for frames in torch.arange(len(data)).tensor_split(max(1, len(data) // _STRETCH)):
+        stretch = data.select(slice(int(frames[0]), int(frames[-1]) + 1))
+        if not holds_picture(posterior.rig, stretch, posterior.fit.prior):
+            span = range(stretch.first, stretch.first + len(stretch))
+            doubts.append(Doubt(Kind.NO_PICTURE, frames=span))
+    return doubts
+
+
+def holds_picture(rig: Rig, data: Measurements, prior: Prior) -> bool:
+    """True if the buckets are far likelier in their own order than shuffled.
+
+    They may be so under a smooth scene, or under a few bright points.
+    """
+    data = data.select(slice(None), ordinary(rig, data))
+    # A handful of buckets can't show an order, and equal ones have none.
+    if data.seen.sum(1).max() < 24 or not data.values.diff().nan_to_num().any():
+        return True
+    middle = data.select(slice(len(data) // 2, len(data) // 2 + 1))
+    if _plainly_ordered(rig, middle, prior):
+        return True
+    generator = torch.Generator().manual_seed(0)
+
+    def ordered(data: Measurements, cost: Callable[[Measurements], float]) -> bool:
+        orders = (torch.randperm(data.count, generator=generator) for _ in range(_SHUFFLES))
+        own = cost(data) + _EVIDENCE
+        return all(own < cost(data.with_values(data.values[..., order])) for order in orders)
+
+    if ordered(data, lambda each: fit_sequence(rig, each, "frozen", offset=False).cost):
+        return True
+    frames = [middle.with_values(data.values.nanmean(1, keepdim=True))] * data.one_set + [middle]
+    frames = [frame.select(slice(None), frame.seen[0].nonzero()[:400, 0]) for frame in frames]
+    return any(ordered(frame, _as_points(rig, frame)) for frame in frames if frame.count >= 24)
+
+
+def glitches(posterior: Posterior) -> list[Doubt]:
+    """A doubt if a bucket is far from what all others predict, unlike its frame and its pattern.
+
+    A real blink can look the same, so the bucket stays in.
+    """
+    data, errors = posterior.data, posterior.held_out()[:, 0].abs()
+    if not posterior.fit.amplitude or not errors.nan_to_num().max() > _GLITCH:
+        return []
+    usual = errors.nanquantile(0.75, 1, keepdim=True).clamp(min=1)
+    suspects = (errors / usual).nan_to_num().flatten().topk(min(8, errors.numel()))
+    for size, place in zip(*suspects, strict=True):
+        frame, column = divmod(int(place), data.count)
+        others = errors[data.numbers == data.numbers[frame, column]]
+        # Under coherent patterns a scene's own stripes stand out as much, but in every frame.
+        known = len(others) >= 4
+        typical = others.nanquantile(0.75) if known else math.inf if posterior.rig.coherent else 0
+        if size > _GLITCH and errors[frame, column] > _GLITCH * typical:
+            number = data.first + frame
+            return [Doubt(Kind.GLITCH, f"bucket {column} of frame {number}", range(number, number + 1))]
+    return []
+
+
+def _plainly_ordered(rig: Rig, frame: Measurements, prior: Prior) -> bool:
+    """True if the fitted prior explains one frame far better than unordered numbers do."""
+    frame = frame.select(slice(None), frame.seen[0].nonzero()[: None if rig.coherent else 256, 0])
+    if frame.count < 24 or not (variance := float(frame.values.var(correction=0))):
+        return False
+    solver = Independent(rig, frame) if rig.coherent else Cholesky(rig, frame, False, True)
+    likelihood = Likelihood([solver], None)
+    return likelihood(prior) + _PLAIN < frame.count * (1 + math.log(variance))
+
+
+def _as_points(rig: Rig, frame: Measurements) -> Callable[[Measurements], float]:
+    """The cost of one frame as a level and a few points or beads, found by matching pursuit."""
+    patterns = rig.select(frame.numbers[0])
+    beads = (Prior(length=2.0**-6, smoothness=smoothness) for smoothness in (-1.0, 1.5))
+    atoms = torch.cat([patterns.at_nodes(bead, 128) for bead in beads], 1)
+    level = torch.linalg.qr(torch.stack([torch.ones(frame.count).double(), patterns.totals], 1)).Q
+    atoms = atoms - level @ (level.T @ atoms)
+    atoms = atoms / (atoms.norm(dim=0) + 1e-3 * atoms.norm(dim=0).max() + 1e-300)
+
+    def cost(frame: Measurements) -> float:
+        residual, basis = frame.values[0, 0] / frame.values.abs().max(), level
+        for _ in range(_POINTS):
+            residual = residual - basis @ (basis.T @ residual)
+            basis = torch.linalg.qr(torch.column_stack([basis, atoms[:, (residual @ atoms).abs().argmax()]])).Q
+        residual = residual - basis @ (basis.T @ residual)
+        return frame.count * math.log(float(residual.square().sum()) + 1e-24) / 1.5
+
+    return cost

@@ -1,0 +1,63 @@
+"""The one place where a solver is chosen. The choice changes the time, and not the answer."""
+
+import math
+
+from dynghost.inference.cholesky import Cholesky
+from dynghost.inference.iterative import InBuckets, InModes
+from dynghost.inference.kronecker import Kronecker
+from dynghost.inference.solver import Solver
+from dynghost.model.cache import digest
+from dynghost.model.measurements import Measurements
+from dynghost.model.prior import Prior
+from dynghost.model.rig import Rig
+from dynghost.patterns import Fast
+
+# Where each solver stopped being the quickest, on two cores.
+_FACTORED = 1600
+"""Buckets in one Cholesky factor."""
+_LOST = 800
+"""Lost buckets in one Kronecker solve."""
+_EIGEN = 2048
+"""Patterns whose eigenvectors repay their cost on one frame; of coherent ones, half as many."""
+
+
+def choose_solver(rig: Rig, data: Measurements, prior: Prior, sequential: bool) -> Solver:
+    """The quickest for these measurements. It is shared by all of the same layout."""
+
+    def make() -> Solver:
+        if not sequential and has_eigenvectors(rig, data) and data.lost <= _LOST:
+            return Kronecker(rig, data)
+        if data.seen.numel() - data.lost <= _FACTORED:
+            return Cholesky(rig, data, sequential)
+        in_modes = InModes(rig, data, sequential)
+        return in_modes if in_modes.suits(prior) else InBuckets(rig, data, sequential)
+
+    times = data.times(sequential) - data.frame_times[0]
+    key = "solver", sequential, digest(data.numbers, times, data.seen, data.weights)
+    if sequential or not has_eigenvectors(rig, data):
+        key += (prior,)  # type: ignore[assignment]
+        return rig.cache(key, make, min(2**24, 4 * data.seen.numel() ** 2))
+    return rig.cache(key, make, 2**18 + data.lost**2)
+
+
+def has_eigenvectors(rig: Rig, data: Measurements) -> bool:
+    """True for one set of patterns that is worth diagonalising, at a cost of M³."""
+    most = _EIGEN / 2 if rig.coherent else _EIGEN * min(len(data), 8) ** (1 / 3)
+    if isinstance(rig.operator, Fast):  # Each must be written out once.
+        most = min(most, 2**25 / math.prod(rig.modes))
+    return data.one_set and data.count <= most
+
+
+def window_size(rig: Rig, data: Measurements, sequential: bool) -> tuple[int, int]:
+    """How many frames to solve together, and by how many such windows overlap."""
+    if not sequential and has_eigenvectors(rig, data):
+        length = min(32, _LOST * len(data) * 9 // (10 * data.lost + 1))
+        if length >= min(4, len(data)):
+            return length, length // 2
+    if data.one_set:
+        length = _FACTORED // data.count
+        return (min(length, 16), 2) if length >= 4 else (min(16, 2**20 // data.count + 3), 2)
+    # Changing patterns add detail for as long as they are remembered.
+    values = math.prod(rig.modes) * (16 if isinstance(rig.operator, Fast) else data.count)
+    length = max(8, min(64, 2**26 // values, 2**19 // data.count))
+    return length, length // 4

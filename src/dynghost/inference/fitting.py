@@ -1,0 +1,176 @@
+"""Choosing the prior, the noise, the timing and the offset of a sequence."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from dynghost.inference import likelihood as samples
+from dynghost.inference.choice import choose_solver
+from dynghost.inference.kronecker import Kronecker
+from dynghost.inference.likelihood import GRID, SAMPLE, Fit, Likelihood, moved
+from dynghost.inference.noise import noise_ceiling
+from dynghost.inference.solver import Solver
+from dynghost.model.measurements import Measurements
+from dynghost.model.prior import Prior
+from dynghost.model.rig import Rig
+
+LONG_LIST = 512
+"""Buckets a frame from which one frame alone can show that the scene moved."""
+_EVIDENCE = 12.0
+"""In −2 log p: what a richer model must gain."""
+_HINT, _SURE, _SURE_IF_COMPLETE = 3.0, 4.0, 6.0
+"""For an offset, in standard errors. Under a complete set it is one pixel, which may be odd."""
+
+
+def fit_sequence(rig: Rig, data: Measurements, timing: str, offset: bool = True) -> Fit:
+    """By marginal likelihood. `timing` is "frozen", "sequential" or "auto".
+
+    An offset passes for noise or detail in the first fit, so the two are found in turn.
+    """
+    if not data.light().any():
+        return Fit(Prior(), (data.noise or 0) / rig.noise(Prior()))
+    plain, solver = _fit_prior(rig, data, timing)
+    found, error = plain, math.inf
+    for attempt in range(5 * offset):
+        more, error = _offset(solver, found)
+        if not abs(more) > (1 if attempt else _HINT) * error:
+            break
+        total = found.offset + more
+        found, solver = _fit_prior(rig, data.with_values(data.values - total), timing)
+        found = found._replace(offset=total)
+    sure = _SURE_IF_COMPLETE if data.count >= math.prod(rig.shape) else _SURE
+    return found if abs(found.offset) > sure * error else plain
+
+
+def fit_space(likelihood: Likelihood, shorten: bool = False) -> Prior:
+    """The spatial prior and the noise. `shorten` halves the likeliest length."""
+    prior = likelihood.climb(likelihood.scan_noise(Prior()), noise=4, length=1, smoothness=1)
+    if prior.smoothness < 0.5:  # Points and lines lie beyond a ridge, where noise explains them.
+        rough = likelihood.scan_noise(prior._replace(smoothness=-1.0), 8)
+        if likelihood(rough) < likelihood(prior):
+            prior = likelihood.climb(rough, noise=4, length=1, smoothness=1)
+    return likelihood.climb(moved(prior, "length", int(shorten)), noise=1)
+
+
+def _fit_prior(rig: Rig, data: Measurements, timing: str) -> tuple[Fit, Solver]:
+    """Also the solver of the sample that it was fitted on."""
+    ceiling = noise_ceiling(rig, data) if data.noise is None else None
+    if ceiling is not None and ceiling.reached:
+        data = data.with_noise(ceiling.variance)
+    # The likelihood sees only lit pixels, and its own length carries their edge too far out.
+    likelihood = samples.in_space(rig, data)
+    prior = fit_space(likelihood, shorten=rig.partly_lit)
+    if len(data) > 1 or data.count > SAMPLE:
+        likelihood = samples.in_time(rig, data)
+        if data.count > SAMPLE and not rig.coherent:
+            prior = likelihood.climb(likelihood.scan_noise(prior), noise=4)
+    alone = prior
+    if timing != "sequential" or rig.coherent:
+        prior = _fit_time(likelihood, prior, data)
+    found = likelihood.fit(prior)
+    if timing != "frozen" and (moving := _sequential(rig, data, likelihood, found, alone, timing)):
+        found, likelihood = moving
+    if data.noise is None:
+        silent = likelihood(found.prior._replace(noise=GRID["noise"][0]))
+        found = found._replace(noise_seen=silent > found.cost + _EVIDENCE / 2)
+    if ceiling is not None and not ceiling.reached:
+        if found.amplitude * rig.noise(found.prior) > ceiling.variance:
+            found, solver = _fit_prior(rig, data.with_noise(ceiling.variance / 1.5), timing)
+            return found._replace(noise_seen=False), solver
+        found = found._replace(hidden_error=ceiling.in_a_pixel * (not found.noise_seen))
+    return found, likelihood.solvers[0]
+
+
+def _fit_time(likelihood: Likelihood, prior: Prior, data: Measurements) -> Prior:
+    solver = likelihood.solvers[0]
+    if len(data) == 1 and not solver.sequential:
+        return likelihood.climb(prior, noise=1)
+    if prior.duration == 0:
+        prior = prior._replace(duration=4.0, time_smoothness=1.5)
+    prior = likelihood.climb(prior, duration=2, noise=4, time_smoothness=1)
+    if not data.one_set:
+        prior = likelihood.climb(prior, still=1, duration=1, noise=4)
+    if isinstance(solver, Kronecker) or likelihood.rig.coherent:
+        if prior.noise <= GRID["noise"][16]:
+            # Weak noise on a still scene can pass for change, with nothing leading away from that.
+            still = likelihood.scan_noise(prior._replace(duration=GRID["duration"][-1]), 8)
+            prior = likelihood.climb(min(prior, still, key=likelihood), noise=4, duration=2)
+        prior = likelihood.climb(prior, noise=1, duration=1)
+    return prior
+
+
+def _sequential(
+    rig: Rig, data: Measurements, frozen: Likelihood, fit: Fit, alone: Prior, timing: str
+) -> tuple[Fit, Likelihood] | None:
+    """The fit under sequential timing, if that was asked for or is clearly the likelier."""
+    told, quick = timing == "sequential", isinstance(frozen.solvers[0], Kronecker)
+    slope = 0.0
+    if not told and len(data) > 1 and (quick or rig.coherent):
+        excerpt = data.brightest(min(16, max(3, 1504 // data.count)))
+        slope = _slope(frozen.solvers if quick else [choose_solver(rig, excerpt, fit.prior, False)], fit)
+    if rig.coherent:
+        # Only the few correlations between such patterns show the timing, and a sample has too few.
+        prior = fit.prior._replace(duration=max(fit.prior.duration, 4.0 if len(data) == 1 else 1.0))
+        return (fit._replace(prior=prior, sequential=True), frozen) if told or slope > 0.5 else None
+    fast = data.count >= LONG_LIST and fit.prior.duration <= 1 and fit.prior.noise > GRID["noise"][16]
+    if not (told or slope > 0.25 or fast or not (quick or len(data) == 1)):
+        return None
+    likelihood = samples.in_time(rig, data, sequential=True)
+    start = alone if quick or told else fit.prior
+    prior = _fit_time(likelihood, start._replace(duration=fit.prior.duration), data)
+    found = likelihood.fit(prior._replace(duration=max(prior.duration, GRID["duration"][1])))
+    if not told and slope <= 0.5:
+        sample = likelihood.solvers[0]
+        rival = Likelihood([type(sample)(rig, sample.data, False, sample.sample)], data.noise)
+        if rival(rival.climb(fit.prior, noise=4, duration=2)) < found.cost + _EVIDENCE * (slope == 0):
+            return None
+    return found, likelihood
+
+
+def _slope(solvers: Sequence[Solver], frozen: Fit) -> float:
+    """Of the buckets against their delay times the rate of change that the frozen fit predicts.
+
+    It is 1 under sequential timing and 0 under frozen; also 0 unless it is 3 standard errors.
+    """
+    prior, along, across = frozen.prior, 0.0, 0.0
+    for solver in solvers:
+        data = solver.data
+        if len(data) < 2:
+            continue
+        solution = solver.solve(prior, data.values)
+        if data.one_set and not data.lost:
+            rates = _rate(data.values - solver.noise(prior) * solution.alpha, data)
+        else:
+            sampling = solver.rig.operator.per_frame(data.numbers)
+            rates = sampling.forward(_rate(solution.mean(slice(None)), data))
+        drift = solver.known(rates * data.delays)
+        along += float((solution.alpha * drift).sum())
+        across += float((solver.solve(prior, drift).alpha * drift).sum())
+    return along / across if along > 0 and along**2 > 9 * frozen.amplitude * across > 0 else 0.0
+
+
+def _rate(values: torch.Tensor, data: Measurements) -> torch.Tensor:
+    return torch.gradient(values, spacing=(data.frame_times,), dim=1)[0]
+
+
+def _offset(solver: Solver, fit: Fit) -> tuple[float, float]:
+    """Generalised least squares for an offset and its error, with the scene's level left free.
+
+    Where all patterns have the same total light the two can't be told apart: the error is infinite.
+    """
+    data, seen = solver.data, solver.data.seen
+    numbers, places = data.numbers.unique(return_inverse=True)
+    totals, ones = solver.rig.select(numbers, solver.sample).totals[places], seen.double()
+    if (power := float(totals[seen].square().sum())) > 0:
+        # Only this part of a constant could not be the scene's level.
+        ones = ones - totals * float(totals[seen].sum()) / power
+    if seen.sum() < 16 or ones[seen].abs().max() < 1e-4:
+        return 0.0, math.inf
+    weights, level = solver.solve(fit.prior, torch.stack([ones, totals])).alpha
+    weights = weights - level * (weights * totals).sum() / (float((level * totals).sum()) or 1)
+    precision = float((weights * ones).sum())
+    if not precision > 0:
+        return 0.0, math.inf
+    offset = float((weights * solver.known(data.values).mean(0)).sum()) / precision
+    return offset, math.sqrt(fit.amplitude / precision)

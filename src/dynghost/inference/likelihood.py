@@ -1,0 +1,164 @@
+"""The marginal likelihood of a sample of the buckets, and the search for its maximum."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dynghost.inference.blocks import Independent
+from dynghost.inference.choice import has_eigenvectors
+from dynghost.inference.cholesky import Cholesky
+from dynghost.inference.kronecker import Kronecker
+from dynghost.inference.solver import Solver
+from dynghost.model.measurements import Measurements
+from dynghost.model.prior import Prior
+from dynghost.model.rig import Rig
+
+GRID: Mapping[str, tuple[float, ...]] = {
+    "length": tuple(2.0**-k for k in range(-1, 7)),
+    "smoothness": (-1.0, -0.5, 0.0, 0.25, 0.5, 1.0, 1.5),
+    "noise": tuple(k / 8 - 11 for k in range(17 * 8 + 1)),
+    "duration": (0.0, *(2 ** (k / 2) for k in range(-8, 25))),
+    "time_smoothness": (0.5, 1.5, 2.5),
+    "still": (0.0, 0.5, 0.8, 0.93, 0.98, 0.995),
+}
+"""The values that are tried. Finer steps gain under 1% in MSE, and share fewer eigenvectors."""
+SAMPLE = 640
+"""Buckets in one factor of the search."""
+_ROUGHNESS = 12.0
+"""The cost of a ν of −1, in −2 log p. Such a scene looks like noise, which is the likelier."""
+
+
+class Fit(NamedTuple):
+    """What was found out about a sequence.
+
+    Attributes:
+        prior: The covariance of its scene and its noise, over `amplitude`.
+        sequential: The scene moves while a frame's patterns are shown.
+        offset: A constant in the buckets.
+        noise_seen: The noise stands out from the detail that the patterns miss, or was given.
+        hidden_error: The variance that noise which can't be seen may add to a pixel.
+        cost: −2 log p of the sample that it was fitted on.
+    """
+
+    prior: Prior
+    amplitude: float
+    sequential: bool = False
+    offset: float = 0.0
+    noise_seen: bool = True
+    hidden_error: float = 0.0
+    cost: float = 0.0
+
+
+class Likelihood:
+    """−2 log p(buckets) of a few solvers' data, at the best amplitude or the known noise's."""
+
+    def __init__(self, solvers: Sequence[Solver], noise: float | None) -> None:
+        self.solvers, self.rig, self.noise = solvers, solvers[0].rig, noise
+        self._parts = [solver.likelihood(solver.data.values) for solver in solvers]
+        self._known: dict[Prior, tuple[float, float]] = {}
+
+    def __call__(self, prior: Prior) -> float:
+        if prior not in self._known:
+            if prior.smoothness < 0 and self.rig.modes != self.rig.shape:
+                return math.inf  # Nearly all of such a scene would be in modes that nothing sees.
+            parts = zip(*(part(prior) for part in self._parts), strict=True)
+            quadratic, log_det, count = map(sum, parts)
+            amplitude = max(quadratic / max(count, 1), 1e-300)
+            if self.noise is not None:
+                told = max(self.noise / self.rig.noise(prior), 1e-300)
+                # Less noise than the lowest ratio allows is as good as none.
+                amplitude = max(told, amplitude) if prior.noise == GRID["noise"][0] else told
+            cost = quadratic / amplitude + log_det + count * math.log(amplitude)
+            self._known[prior] = cost + _ROUGHNESS * max(0, -prior.smoothness), amplitude
+        return self._known[prior][0]
+
+    def fit(self, prior: Prior) -> Fit:
+        cost, sequential = self(prior), self.solvers[0].sequential
+        return Fit(prior, self._known[prior][1], sequential, cost=cost)
+
+    def scan_noise(self, prior: Prior, step: int = 16) -> Prior:
+        return min((prior._replace(noise=noise) for noise in GRID["noise"][::step]), key=self)
+
+    def climb(self, prior: Prior, **steps: int) -> Prior:
+        """Walk along each named axis of `GRID` in steps of its size, until none gains."""
+        while True:
+            start = prior
+            for name, size in steps.items():
+                for step in (size, -size):
+                    # The margin keeps rounding from deciding between equals.
+                    while self(other := moved(prior, name, step)) < self(prior) - 0.05:
+                        prior = other
+            if prior == start:
+                return prior
+
+
+def moved(prior: Prior, name: str, steps: int) -> Prior:
+    values = GRID[name]
+    place = min(max(values.index(getattr(prior, name)) + steps, 0), len(values) - 1)
+    return prior._replace(**{name: values[place]})
+
+
+def in_space(rig: Rig, data: Measurements) -> Likelihood:
+    """Of a sample that shows the spatial prior, with each frame on its own."""
+    if rig.coherent and not (data.one_set and data.count <= SAMPLE):
+        frames = 2 if data.one_set else max(2, 4096 // data.count)
+        return Likelihood([Independent(rig, piece) for piece in _pieces(data, 1, frames)], data.noise)
+    sample, part = data.select(slice(None), _columns(data, SAMPLE)), data.count > SAMPLE
+    if length := _kronecker_length(sample):
+        pieces = _pieces(sample, length, 2)
+        return Likelihood([Kronecker(rig, piece, False, part) for piece in pieces], data.noise)
+    pieces = _pieces(sample, 1, min(8, max(2, 800 * len(data) // (sample.seen.sum() + 1))))
+    return Likelihood([Cholesky(rig, piece, False, True) for piece in pieces], data.noise)
+
+
+def in_time(rig: Rig, data: Measurements, sequential: bool = False) -> Likelihood:
+    """Of a sample that shows how the scene changes, and the noise."""
+    solvers: list[Solver]
+    whole = has_eigenvectors(rig, data) and not sequential
+    if whole and (length := _kronecker_length(data)):
+        solvers = [Kronecker(rig, piece) for piece in _pieces(data, length, 2)]
+    elif rig.coherent and not sequential and not (whole and data.count <= SAMPLE):
+        (piece,) = _pieces(data, 8 if data.one_set else 64, 1)
+        if data.one_set:
+            piece = piece.select(slice(None), _columns(piece, 2048 * 8 // len(piece)))
+        solvers = [Independent(rig, piece)]
+    else:
+        # Frames ever further apart tell a still background from a slow change.
+        length = max(3, round(SAMPLE / data.count)) if data.one_set else max(6, SAMPLE // data.count)
+        spread = length < 12 and not data.one_set
+        (piece,) = _pieces(data, 17 if spread else length, 1)
+        if spread and len(piece) > length:
+            piece = piece.select(torch.tensor([0, 1, 2, 4, 8, 16]).clamp(max=len(piece) - 1).unique())
+        piece = piece.select(slice(None), _columns(piece, SAMPLE // len(piece)))
+        solvers = [Cholesky(rig, piece, sequential, not data.one_set or piece.count < data.count)]
+    return Likelihood(solvers, data.noise)
+
+
+def _kronecker_length(data: Measurements) -> int:
+    """The frames that are quick to rank priors on as a Kronecker product; 0 if too few are."""
+    length = min(16, 200 * len(data) // (data.lost + 1))
+    return length * (data.one_set and data.unevenness < 0.5 and length >= min(5, len(data)))
+
+
+def _columns(data: Measurements, count: int) -> Tensor | slice:
+    """A fixed random choice among a frame's buckets, without those that are always lost."""
+    if data.count <= count:
+        return slice(None)
+    order = torch.randperm(data.count, generator=torch.Generator().manual_seed(0))
+    return order[(~data.seen.any(0))[order].argsort(stable=True)[:count]].sort().values
+
+
+def _pieces(data: Measurements, length: int, most: int) -> list[Measurements]:
+    """Up to `most` runs of `length` frames, spread over those that hold the most light."""
+    if len(data) <= length:
+        return [data]
+    starts = torch.arange(0, len(data) - length + 1, length)
+    if len(starts) > most:
+        light = data.light().unfold(0, length, length).sum(1)
+        starts = starts[light >= light.max() / 4]
+    if len(starts) > most:
+        starts = starts[((torch.arange(most) + 0.5) * len(starts) / most).long()]
+    return [data.select(slice(start, start + length)) for start in starts.tolist()]

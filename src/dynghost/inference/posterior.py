@@ -1,0 +1,147 @@
+"""A sequence under its fitted prior, solved window by window."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from dynghost import progress
+from dynghost.inference.choice import choose_solver, window_size
+from dynghost.inference.fitting import fit_sequence
+from dynghost.inference.iterative import Iterative
+from dynghost.inference.likelihood import Fit
+from dynghost.inference.solver import Solution, Solver
+from dynghost.inference.windows import Fader, windows
+from dynghost.model.measurements import Measurements
+from dynghost.model.rig import Rig, from_nodes
+
+_NODES = 64
+"""The error map is smooth: it is worked out at this many points a side, and interpolated."""
+
+
+class Posterior:
+    """The scene given `measured` and a `fit`, in the buckets' own units.
+
+    Attributes:
+        data: The measurements less the offset.
+    """
+
+    def __init__(self, rig: Rig, measured: Measurements, fit: Fit) -> None:
+        self.rig, self.measured, self.fit = rig, measured, fit
+        self.data = measured.with_values(measured.values - fit.offset) if fit.offset else measured
+        self._cover = list(windows(len(measured), *window_size(rig, measured, fit.sequential)))
+        self._solutions: dict[int, Solution] = {}
+
+    @classmethod
+    def fitted(cls, rig: Rig, data: Measurements, timing: str, offset: bool = True) -> "Posterior":
+        """Under the likeliest fit. The arguments are those of `fit_sequence`."""
+        with progress.stage(0, 0):
+            found = cls(rig, data, fit_sequence(rig, data, timing, offset))
+        for attempt in range(3):
+            with progress.stage(1 - 0.5**attempt, 1 - 0.5 ** (attempt + 1)):
+                better = found._rescored(last=attempt == 2)
+            if better is None:
+                break
+            found = cls(rig, data, better)
+        return found
+
+    @property
+    def noise_std(self) -> float:
+        """The buckets' noise; NaN if it can't be told from the scene's finest detail."""
+        variance = self.data.noise
+        if variance is None:
+            variance = self.fit.amplitude * self.rig.noise(self.fit.prior)
+        return math.sqrt(variance) if self.fit.noise_seen else math.nan
+
+    @property
+    def converged(self) -> bool:
+        """Of the windows that have been solved."""
+        return all(solution.converged for solution in self._solutions.values())
+
+    def coefficients(self, frames: slice = slice(None)) -> Tensor:
+        """The mean in the cosine basis, (T, C, *modes)."""
+        if len(self._cover) == 1:
+            return self._solution(0).mean(frames).transpose(0, 1)
+        return self._blend(lambda k: self._solution(k).mean(slice(None)).transpose(0, 1))[frames]
+
+    def variance(self, nodes: int) -> Tensor:
+        """At up to nodes×nodes points, (T, nodes, nodes)."""
+        variance = self._blend(lambda k: self._solver(k).variance(self.fit.prior, nodes))
+        return variance * self.fit.amplitude + self.fit.hidden_error
+
+    def std(self, frames: slice = slice(None)) -> Tensor:
+        """(T, H, W)."""
+        std = self.variance(_NODES)[frames].sqrt().float()
+        return from_nodes(std, self.rig.shape) + (0 if self.data.seen.any() else math.inf)
+
+    @cached_property
+    def alpha(self) -> Tensor:
+        """(K + Σ)⁻¹ b, as (T, C, M)."""
+        return self._blend(lambda k: self._solution(k).alpha.transpose(0, 1))
+
+    def precision(self) -> Tensor:
+        """1 over each bucket's variance given all the others, (T, M), for an amplitude of 1."""
+        return self._blend(lambda k: self._solver(k).precision(self.fit.prior))
+
+    def held_out(self) -> Tensor:
+        """Each bucket's error when predicted without it, over its expected size: (T, C, M).
+
+        That is αᵢ / √Pᵢᵢ with P = (K + Σ)⁻¹ (Rasmussen and Williams, 2006, section 5.4.2).
+        """
+        return self.alpha / (self.precision() * self.fit.amplitude).sqrt()[:, None]
+
+    def lean(self) -> "Posterior":
+        """A copy to keep for later checks, which holds no more than the buckets do."""
+        other = Posterior(self.rig, self.measured, self.fit)
+        other.alpha = self.alpha
+        return other
+
+    def _solver(self, window: int) -> Solver:
+        data = self.data if len(self._cover) == 1 else self.data.select(self._cover[window][0])
+        return choose_solver(self.rig, data, self.fit.prior, self.fit.sequential)
+
+    def _solution(self, window: int) -> Solution:
+        if window not in self._solutions:
+            values = self.data.values[:, self._cover[window][0]]
+            self._solutions[window] = self._solver(window).solve(self.fit.prior, values)
+        return self._solutions[window]
+
+    def _blend(self, part: Callable[[int], Tensor]) -> Tensor:
+        """The `part` of each window, cross-faded along its first axis."""
+        if len(self._cover) == 1:
+            return part(0)
+        fader, parts = Fader(self._cover), []
+        for window in range(count := len(self._cover)):
+            with progress.stage(window / count, (window + 1) / count):
+                parts.append(fader.add(part(window).clone(memory_format=torch.contiguous_format)))
+        return torch.cat(parts)
+
+    def _rescored(self, last: bool) -> Fit | None:
+        """A fit with other noise, if all of a window's buckets ask for that. Else mend this one.
+
+        A sample can't tell weak noise from the detail that it misses itself. This is a step of
+        Fisher's scoring on the noise σ², whose score is αᵀα / amplitude − tr P.
+        """
+        fit, window = self.fit, len(self._cover) // 2
+        if self.data.noise is not None or not fit.amplitude or self.rig.coherent:
+            return None
+        if not isinstance(solver := self._solver(window), Iterative):
+            return None
+        with progress.stage(0, 0.5):
+            solution, seen = self._solution(window), solver.data.seen
+        with progress.stage(0.5, 1):
+            trace = float(solver.draw(fit.prior).alpha_squared[seen].mean())
+        count, noise = int(seen.sum()), self.rig.noise(fit.prior)
+        amplitude = max((solution.quadratic or 0) / count, 1e-300)
+        excess = float(solution.alpha[:, seen].square().mean()) / (amplitude * trace) - 1
+        # The variance of P's eigenvalues over their mean², which is about the share resolved.
+        spread, error = max(1 - noise * trace, 0.05), 2 / math.sqrt(count)
+        wanted = max(noise + excess / (trace * spread), noise / 10)
+        seen_now = fit.noise_seen or (wanted - noise) * trace * spread > 4 * error
+        self.fit = fit._replace(amplitude=amplitude)
+        if last or abs(excess) < 3 * error or abs(wanted - noise) * trace < 0.15:
+            return None
+        prior = fit.prior._replace(noise=round(8 * math.log10(wanted / self.rig.unit)) / 8)
+        return self.fit._replace(prior=prior, noise_seen=seen_now)

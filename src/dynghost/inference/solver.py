@@ -1,0 +1,98 @@
+"""The one interface of the solvers of (K + Σ) α = b, where Kᵢⱼ = (A C Aᵀ)ᵢⱼ · k(tᵢ − tⱼ).
+
+All is for a prior amplitude of 1, and buckets are in float64: speckle buckets are a large
+constant plus small differences, so K spans many orders of magnitude.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from dynghost.model.measurements import Measurements
+from dynghost.model.prior import Prior
+from dynghost.model.rig import Rig
+
+T = TypeVar("T")
+
+
+class Solution(NamedTuple):
+    """For buckets (C, T, M)."""
+
+    alpha: Tensor
+    """(K + Σ)⁻¹ b, and 0 for a lost bucket."""
+    mean: Callable[[slice], Tensor]
+    """The posterior mean C Aᵀ α of some frames, in the cosine basis: (C, frames, *modes)."""
+    converged: bool = True
+    quadratic: float | None = None
+    """bᵀ α, from a solver that has no `likelihood`."""
+
+
+class Evidence(NamedTuple):
+    """bᵀ (K + Σ)⁻¹ b, log det (K + Σ), and the number of buckets."""
+
+    quadratic: float
+    log_det: float
+    buckets: int
+
+
+class Solver(ABC):
+    """Prepared for the patterns, times, noise and losses of `data`, but not for its values.
+
+    `sample` says that `data` are only a sample, on which priors are ranked.
+    """
+
+    def __init__(
+        self, rig: Rig, data: Measurements, sequential: bool = False, sample: bool = False
+    ) -> None:
+        self.rig, self.data, self.sequential, self.sample = rig, data, sequential, sample
+        self._latest: dict[str, tuple[Hashable, Any]] = {}
+
+    @abstractmethod
+    def solve(self, prior: Prior, buckets: Tensor) -> Solution:
+        """For buckets (C, T, M), whose values where `data` has lost ones are ignored."""
+
+    @abstractmethod
+    def variance(self, prior: Prior, nodes: int) -> Tensor:
+        """The posterior variance at up to nodes×nodes points, (T, nodes, nodes)."""
+
+    @abstractmethod
+    def precision(self, prior: Prior) -> Tensor:
+        """The diagonal of (K + Σ)⁻¹, (T, M): 1 over each bucket's variance, given all others."""
+
+    def likelihood(self, buckets: Tensor) -> Callable[[Prior], Evidence]:
+        """The evidence of these buckets under any prior. Iterative solvers have none."""
+        raise NotImplementedError
+
+    def noise(self, prior: Prior) -> Tensor:
+        """The diagonal of Σ, (T, M)."""
+        return self.rig.noise(prior) * self.data.weights
+
+    def known(self, buckets: Tensor) -> Tensor:
+        """With 0 for the lost ones."""
+        return buckets.where(self.data.seen, 0) if self.data.lost else buckets
+
+    def latest(self, name: str, key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, which is kept for as long as `key` stays the same."""
+        if name not in self._latest or self._latest[name][0] != key:
+            self._latest[name] = key, make()
+        kept: T = self._latest[name][1]
+        return kept
+
+    def unexplained(self, prior: Prior, nodes: int, explained: Tensor) -> Tensor:
+        """The prior variance at the nodes, less `explained` (T, nodes²)."""
+        before = self.rig.prior_at_nodes(prior, nodes)
+        return (before - explained.unflatten(1, before.shape)).maximum(1e-14 * before)
+
+
+def cholesky(matrix: Tensor) -> Tensor:
+    """The lower factor of a covariance, which rounding may have left slightly indefinite."""
+    for jitter in (1e-14, 1e-12, 1e-10, 1e-8, 1e-6):
+        matrix.diagonal(0, -2, -1).mul_(1 + jitter)
+        factor, failed = torch.linalg.cholesky_ex(matrix)
+        if not failed.any():
+            break
+    result: Tensor = factor
+    return result

@@ -1,0 +1,149 @@
+"""`gp`: the posterior of a Gaussian process in space and time. docs/methods.md has the maths."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import torch
+
+from dynghost import progress
+from dynghost.inference.checks import blank_stretches, glitches
+from dynghost.inference.choice import window_size
+from dynghost.inference.fitting import LONG_LIST
+from dynghost.inference.likelihood import GRID, SAMPLE, Fit
+from dynghost.inference.posterior import Posterior
+from dynghost.methods.base import Estimate, Method, Stream
+from dynghost.model.doubts import Doubt, Kind
+from dynghost.model.measurements import Measurements
+from dynghost.model.prior import Prior
+from dynghost.model.rig import Rig
+from dynghost.patterns import Fast, Schedule
+from dynghost.patterns.schedule import TIMINGS
+
+_CHANGE, _CUT = 1.5, 4.0
+"""A change in brightness by these factors renews a stream's fit, or starts afresh."""
+_UNCONVERGED = "give --noise-std, if you know it, or use --method admm"
+
+
+class GaussianProcess(Method):
+    """x = C Aᵀ (A C Aᵀ + Σ)⁻¹ b, with C and Σ fitted to each sequence."""
+
+    timings = TIMINGS
+
+    def __init__(self, schedule: Schedule) -> None:
+        super().__init__(schedule)
+        self.rig = rig = Rig(schedule)
+        # Where that is quick, every prior is prepared now. Otherwise each waits to be needed.
+        quick = schedule.count**2 * math.prod(rig.modes) < 5e8 and not isinstance(rig.operator, Fast)
+        if quick and schedule.sets == 1 and schedule.count <= SAMPLE:
+            for in_space in itertools.product(GRID["length"], GRID["smoothness"][2:]):
+                rig.select(schedule.numbers(0, 1)[0]).eigen(Prior(*in_space))
+
+    def __call__(self, data: Measurements, timing: str = "auto") -> Estimate:
+        parts = []
+        for frames in alike(self.brightness(data)):
+            with progress.stage(frames.start / len(data), frames.stop / len(data)):
+                with progress.stage(0, 0.5):
+                    posterior = self.fit(data.select(frames), timing)
+                with progress.stage(0.5, 1):
+                    parts.append(self.estimate(posterior, slice(None)))
+        return parts[0] if len(parts) == 1 else _joined(parts)
+
+    def fit(self, data: Measurements, timing: str) -> Posterior:
+        return Posterior.fitted(self.rig, data, timing, not self.schedule.differenced)
+
+    def estimate(self, posterior: Posterior, frames: slice, hurried: bool = False) -> Estimate:
+        """All of a posterior's frames or, in a stream, the last."""
+        pictures = self.rig.frames(posterior.coefficients(frames)[:, 0])
+        return replace(self.checked(posterior, frames), frames=pictures)
+
+    def checked(self, posterior: Posterior, frames: slice) -> Estimate:
+        """All but the frames, once they have been solved for. It keeps no solution alive."""
+        fit, kept, count = posterior.fit, posterior.lean(), posterior.data.count
+        stuck = [Doubt(Kind.UNCONVERGED, _UNCONVERGED)] * (not posterior.converged)
+        blurred = fit.sequential and count >= LONG_LIST and not self.rig.coherent
+        blurred = blurred and fit.prior.duration < (2 if len(posterior.data) > 1 else 16)
+        return Estimate(
+            torch.empty(0),
+            lambda: kept.std(frames),
+            lambda: kept.held_out()[frames].square().nanmean((1, 2)).sqrt().float(),
+            posterior.noise_std,
+            TIMINGS[fit.sequential],
+            lambda: stuck + glitches(kept) + blank_stretches(kept),
+            fit.offset,
+            window=2 ** round(math.log2(count * min(fit.prior.duration, 1) / 4)) if blurred else None,
+        )
+
+    def brightness(self, data: Measurements) -> list[float]:
+        """Of each frame, as far as its patterns let frames be compared; NaN where they don't."""
+        levels, period = data.light().where(data.seen.any(1), math.nan), self.schedule.sets
+        if self.rig.coherent and period > 1:  # The buckets' size is then the patterns' doing.
+            return levels.where(levels == 0, math.nan).tolist()
+        for turn in range(period if 2 * period <= len(data) and period > 1 else 0):
+            levels[turn::period] /= levels[turn::period].nan_to_num().max().clamp(min=1e-300)
+        return levels.tolist()
+
+    def stream(self, timing: str) -> Stream:
+        return GaussianStream(self, timing)
+
+
+class GaussianStream(Stream):
+    """Solves the latest frames again at each push, under a fit that is renewed now and then."""
+
+    method: GaussianProcess
+
+    def __init__(self, method: GaussianProcess, timing: str) -> None:
+        super().__init__(method, timing, 16 if method.schedule.sets == 1 else 32)
+        self._fit: Fit | None = None
+        self._age, self._levels, self._fitted_level = 0, list[float](), math.nan
+
+    def push(self, frame: Measurements) -> Estimate:
+        method, (level,) = self.method, self.method.brightness(frame)
+        self._levels = [*self._levels[-len(self.recent) :], level]
+        if len(alike(self._levels)) > 1:
+            self.recent.clear()
+            self._levels = [level]
+        self.recent.append(frame)
+        data, self._age = Measurements.join(list(self.recent)), self._age + 1
+        length = window_size(method.rig, data, self.timing == "sequential")[0]
+        data = data.select(slice(-length, None)) if length < len(data) else data
+        changed = level > _CHANGE * self._fitted_level or _CHANGE * level < self._fitted_level
+        due = len(self.recent) <= 8 or self._age >= (16 if len(self.recent) >= 16 else 4)
+        if self._fit is None or changed or due or not self._fit.amplitude:
+            posterior = method.fit(data, self.timing)
+            self._fit, self._age, self._fitted_level = posterior.fit, 0, level
+        else:
+            posterior = Posterior(method.rig, data, self._fit)
+        found = method.estimate(posterior, slice(-1, None), self.hurried)
+        # A few frames are too few to doubt.
+        return found if len(self.recent) >= 16 else replace(found, doubts=list)
+
+
+def alike(levels: list[float]) -> list[slice]:
+    """Split frames where a flash or a fade leaves them too different for one amplitude.
+
+    >>> alike([8.0, 7.0, math.nan, 1.0, 0.5])
+    [slice(0, 3, None), slice(3, 5, None)]
+    """
+    starts, low, high = [0], math.inf, 0.0
+    least = 1e-6 * max((level for level in levels if level > 0), default=0)
+    for t, level in enumerate(levels):
+        if not math.isnan(level):
+            low, high = min(low, level), max(high, level)
+            if high > _CUT * max(low, least):
+                starts.append(t)
+                low = high = level
+    return [slice(*ends) for ends in itertools.pairwise([*starts, len(levels)])]
+
+
+def _joined(parts: list[Estimate]) -> Estimate:
+    """Runs of frames as one, with the facts of the longest."""
+    frames, longest = torch.cat([p.frames for p in parts]), max(parts, key=lambda p: len(p.frames))
+    rest = [replace(part, frames=torch.empty(0)) for part in parts]
+    return replace(
+        longest,
+        frames=frames,
+        std=lambda: torch.cat([part.std() for part in rest if part.std]),
+        misfit=lambda: torch.cat([part.misfit() for part in rest if part.misfit]),
+        doubts=lambda: [doubt for part in rest for doubt in part.doubts()],
+    )

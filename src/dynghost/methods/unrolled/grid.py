@@ -1,0 +1,80 @@
+"""The grid that the network works on, and a rig's patterns there."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dynghost.model.cache import digest
+from dynghost.model.rig import Rig
+from dynghost.patterns import Dense, Operator, Sampling
+from dynghost.patterns.grids import coarse_grid, cosines
+
+
+class WorkingGrid:
+    """It grows with the number of patterns, until it is the frame's own.
+
+    So the network always meets the finest measured detail at about the same size in pixels.
+
+    Attributes:
+        operator: The patterns on the grid, over `pattern_norm`.
+        lit: Where they shine, from 0 to 1.
+        whole: The grid holds every mode that the patterns see.
+    """
+
+    def __init__(self, rig: Rig, side: int) -> None:
+        self.rig, self.device, schedule = rig, torch.device("cpu"), rig.schedule
+        wanted = side * max(1, math.sqrt(schedule.count * min(schedule.sets, 8) ** 0.75 / 400))
+        self.shape = coarse_grid(rig.shape, round(wanted / 8) * 8)
+        self._kept = min(self.shape[0], rig.modes[0]), min(self.shape[1], rig.modes[1])
+        self._bases = [cosines(n, k).float() for n, k in zip(self.shape, self._kept, strict=True)]
+        self._zoom = math.sqrt(math.prod(rig.shape) / math.prod(self.shape))
+        self.whole, self.pattern_norm = self._kept == rig.modes, math.sqrt(rig.unit) * self._zoom
+        if self.shape == rig.shape and self.whole and not isinstance(rig.operator, Dense):
+            operator = schedule.operator.scaled(1 / self.pattern_norm)
+        else:
+            down, across = (
+                functional.pad(basis.T, (0, modes - len(basis)))
+                for basis, modes in zip(self._bases, rig.modes, strict=True)
+            )
+            operator = rig.operator.transformed(down * (self._zoom / self.pattern_norm), across)
+        dense = isinstance(operator, Dense)
+        self.operator: Operator = Dense(operator.patterns.float()) if dense else operator
+        self.lit = self.operator.lit()
+
+    def sampling(self, numbers: Tensor) -> Sampling:
+        """A on the device, for frames under these patterns, (T, M)."""
+        used, places = numbers.unique(return_inverse=True)
+        return self.rig.cache(
+            ("sampling", self.shape, self.device, digest(numbers)),
+            lambda: self.operator.subset(used).to(self.device).per_frame(places),
+            len(used) * self.lit.numel() // 4,
+        )
+
+    def on_grid(self, coefficients: Tensor) -> Tensor:
+        """A scene's cosine coefficients (..., *modes) → its values on the grid."""
+        kept = coefficients[..., : self._kept[0], : self._kept[1]].float()
+        return self._bases[0].T @ kept @ self._bases[1] / self._zoom
+
+    def beyond(self, coefficients: Tensor) -> Tensor:
+        """The coefficients that `on_grid` drops."""
+        fine = coefficients.clone()
+        fine[..., : self._kept[0], : self._kept[1]] = 0
+        return fine
+
+    def average(self, frames: Tensor) -> float:
+        """The mean over the lit pixels."""
+        return float((frames * self.lit).mean() / self.lit.mean())
+
+    def correlations(self, octave: int) -> list[Tensor]:
+        """Along each axis, of an error past the first 2^octave modes. Their diagonals are 1."""
+
+        def make(size: int) -> Tensor:
+            knee = 0.8 * math.sqrt(2.0**octave * size * size / math.prod(self.shape))
+            spectrum = (1 + (torch.arange(size) / knee) ** 2).double() ** -2
+            basis = cosines(size, size)
+            return ((basis.T * spectrum / spectrum.mean()) @ basis).float()
+
+        key = "correlations", self.shape, octave
+        return self.rig.cache(key, lambda: [make(size) for size in self.shape])

@@ -1,0 +1,52 @@
+"""What motion during a frame adds to its buckets."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from dynghost.methods.unrolled.grid import WorkingGrid
+from dynghost.model import motion
+from dynghost.model.exposure import Exposure
+from dynghost.model.measurements import Measurements
+
+import os
+_WRONG = float(os.environ.get("WRONG", 0.1))
+"""About the share by which a smear is off. Chosen on validation digits at 2 to 50 px a frame."""
+
+
+class Smear:
+    """Between two frames the scene is both of them, moved to where it is then, and cross-faded."""
+
+    def __init__(self, grid: WorkingGrid, data: Measurements) -> None:
+        self.grid, self.data, self._exposures = grid, data, dict[int, Exposure]()
+
+    @torch.no_grad()
+    def __call__(self, frames: Tensor) -> Tensor:
+        """The buckets (T, M) of frames (T, h, w) under sequential timing, less the frozen ones."""
+        frames, data = frames.cpu(), self.data
+        if len(frames) == 1:
+            return torch.zeros(data.seen.shape)
+        pairs = frames.unfold(0, 2, 1).movedim(-1, 1)
+        steps = motion.between(pairs, self.grid.lit)
+        # Cross-fading stands for a move of up to about half a pixel.
+        exposure = self._exposure(min(8, 2 ** math.ceil(math.log2(2 * steps.abs().max() + 0.5))))
+        pair = (torch.searchsorted(data.frame_times, exposure.knots) - 1).clamp(0, len(pairs) - 1)
+        since = (exposure.knots - data.frame_times[pair]) / data.frame_times.diff()[pair]
+        since = (since[:, None] - torch.arange(2)).float()
+        shifts = motion.Shifts(since[..., None] * steps[pair, None], frames.shape)
+        weights = (1 - since.abs()).clamp(min=0) + 1e-3 * (since.abs() <= 1)
+        weights = (weights / weights.sum(1, keepdim=True))[..., None, None]
+        # Where the move leaves nothing, the unmoved frames fill in.
+        moved = shifts.apply(pairs[pair]).addcmul_(1 - shifts.cover(False), pairs[pair])
+        swept = exposure.forward((weights * moved).sum(1)[None])
+        return (swept - self._exposure(0).forward(frames[None]))[0]
+
+    def error(self, frames: Tensor) -> Tensor:
+        """The variance (T, M) that stays in the buckets once the smear is taken out."""
+        return (_WRONG * self(frames)).square().mean(1, keepdim=True)
+
+    def _exposure(self, steps: float) -> Exposure:
+        if (whole := math.ceil(steps)) not in self._exposures:
+            self._exposures[whole] = Exposure(self.grid.operator, self.data.numbers, self.data, whole)
+        return self._exposures[whole]

@@ -1,0 +1,68 @@
+"""Reasons not to trust a result."""
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+_DARK = 0.25
+"""Below this share of a sequence's most light there is no picture, and nobody needs telling."""
+
+
+class Kind(Enum):
+    """The message of each. `{}` is for a doubt's detail."""
+
+    NO_PICTURE = (
+        "these buckets hold no picture under these patterns: shuffled, they fit as well; check "
+        "that the patterns are the right ones and in the right order, and that there was enough light"
+    )
+    PARTLY_BLANK = (
+        "some buckets between frames {} hold no picture under these patterns; "
+        "check for a missed or extra sample there, and that there was enough light"
+    )
+    GLITCH = "one bucket is far from what the others predict: {}; if it is a glitch, replace it with NaN"
+    UNSUITED = (
+        "this model doesn't suit the scene ({}) and may draw what isn't there; "
+        "use another --model or --method gp, or fine-tune it with `dynghost train --from`"
+    )
+    UNTRAINED = (
+        "these buckets are noisier than, or unlike, those that the model was trained on; "
+        "train it with --snr and scenes like yours, or use --method gp"
+    )
+    UNCONVERGED = "the solver didn't converge, so the frames are not its best; {}"
+    SATURATED = (
+        "up to {} of a frame's buckets are saturated and were left out, "
+        "so it may come out too dark; use less light or gain"
+    )
+    NO_BUCKETS = "whole frames in a row have no buckets, so their pictures mean nothing; leave them out"
+
+
+class Doubt(NamedTuple):
+    """`frames` are those of its sequence that it concerns; None stands for all that were solved."""
+
+    kind: Kind
+    detail: str = ""
+    frames: range | None = None
+
+    def __str__(self) -> str:
+        return self.kind.value.format(self.detail)
+
+
+def in_words(doubts: Sequence[Doubt], light: Sequence[float], first: int = 0) -> dict[Kind, str]:
+    """One sentence for each kind of doubt about a sequence.
+
+    Args:
+        doubts: Of all its parts.
+        light: The size of each frame's buckets.
+        first: The number of the first of those frames.
+    """
+    least = _DARK * max(light)
+    lit = {first + t for t, level in enumerate(light) if level >= least}
+    spans = [d.frames for d in doubts if d.kind is Kind.NO_PICTURE and d.frames and lit & {*d.frames}]
+    others = [doubt for doubt in doubts if doubt.kind is not Kind.NO_PICTURE]
+    if spans and lit <= {frame for span in spans for frame in span}:
+        others = [Doubt(Kind.NO_PICTURE)]
+    elif spans:
+        # The fault may lie late in the stretch before, which still held a picture.
+        start = max(first, min(span.start - len(span) for span in spans))
+        others.append(Doubt(Kind.PARTLY_BLANK, f"{start} and {max(s.stop for s in spans) - 1}"))
+    return {doubt.kind: str(doubt) for doubt in reversed(others)}

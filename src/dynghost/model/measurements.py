@@ -1,0 +1,124 @@
+"""Buckets, each with its pattern, its time and its variance."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from dynghost.detectors import Readings
+from dynghost.patterns import Schedule
+from dynghost.patterns.schedule import delays
+
+
+@dataclass(frozen=True, eq=False)
+class Measurements:
+    """The M buckets of each of T frames, in float64. Nothing ties one frame's to another's.
+
+    Attributes:
+        values: (C, T, M) for C channels, with the detector undone. NaN is a lost bucket.
+        variance: Of each bucket's noise, (T, M); None if it isn't known.
+        numbers: Each bucket's pattern, (T, M).
+        frame_times: When the pictures are asked for, (T,), in frames.
+        delays: When each bucket was taken, after its frame's time: (T, M), in frames.
+        first: The first frame's number in its recording.
+    """
+
+    values: Tensor
+    variance: Tensor | None
+    numbers: Tensor
+    frame_times: Tensor
+    delays: Tensor
+    first: int = 0
+
+    @classmethod
+    def of(
+        cls, readings: Readings, schedule: Schedule, first: int = 0, times: Tensor | None = None
+    ) -> "Measurements":
+        """One channel's readings (T, M), at `times` (T, M) in frames, or else evenly spaced."""
+        frames, count = readings.values.shape
+        if times is None:
+            middles, after = torch.arange(first, first + frames).double(), delays(count)
+        else:
+            middles, after = times.mean(1), times - times.mean(1, keepdim=True)
+        numbers, after = schedule.numbers(first, frames), after.expand(frames, count)
+        return cls(readings.values[None], readings.variance, numbers, middles, after, first)
+
+    @classmethod
+    def join(cls, parts: list["Measurements"]) -> "Measurements":
+        """Runs of frames, one after another."""
+        columns = zip(*((p.variance, p.numbers, p.frame_times, p.delays) for p in parts), strict=True)
+        joined = [None if any(t is None for t in c) else torch.cat(c) for c in columns]
+        return cls(torch.cat([p.values for p in parts], 1), *joined, parts[0].first)  # type: ignore[arg-type,call-arg]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def count(self) -> int:
+        """Buckets a frame, M."""
+        return self.numbers.shape[1]
+
+    @cached_property
+    def seen(self) -> Tensor:
+        """(T, M): False for a lost bucket."""
+        return ~self.values.isnan().any(0)
+
+    @cached_property
+    def lost(self) -> int:
+        return int((~self.seen).sum())
+
+    @cached_property
+    def one_set(self) -> bool:
+        """True if every frame has the same patterns."""
+        return bool((self.numbers == self.numbers[0]).all())
+
+    @cached_property
+    def noise(self) -> float | None:
+        """The mean variance, if it is known."""
+        if self.variance is None:
+            return None
+        return float(self.variance[self.seen].mean().nan_to_num())
+
+    @cached_property
+    def weights(self) -> Tensor:
+        """Each bucket's variance over their mean, (T, M)."""
+        if self.variance is None or not self.noise:
+            return torch.ones_like(self.delays)
+        return (self.variance / self.noise).where(self.seen, 1)
+
+    @cached_property
+    def unevenness(self) -> float:
+        """The deviation of `weights`."""
+        return float(self.weights.std(False)) if self.noise else 0.0
+
+    def times(self, sequential: bool) -> Tensor:
+        """When each bucket saw the scene, (T, M): at its own time, or at its frame's."""
+        return self.frame_times[:, None] + self.delays * sequential
+
+    def select(self, frames: slice | Tensor, columns: slice | Tensor = slice(None)) -> "Measurements":
+        """Some of the frames, and of each the same places."""
+        start = frames.indices(len(self))[0] if isinstance(frames, slice) else int(frames[0])
+        return Measurements(
+            self.values[:, frames][..., columns],
+            None if self.variance is None else self.variance[frames][:, columns],
+            self.numbers[frames][:, columns],
+            self.frame_times[frames],
+            self.delays[frames][:, columns],
+            self.first + start,
+        )
+
+    def with_values(self, values: Tensor) -> "Measurements":
+        return replace(self, values=values)
+
+    def with_noise(self, variance: float) -> "Measurements":
+        return replace(self, variance=torch.full_like(self.delays, variance))
+
+    def light(self) -> Tensor:
+        """The RMS bucket of each frame, (T,); 0 where all are lost."""
+        return self.values.square().nanmean((0, 2)).sqrt().nan_to_num()
+
+    def brightest(self, frames: int) -> "Measurements":
+        """Up to this many frames, around the brightest."""
+        start = max(0, min(int(self.light().argmax()) - frames // 2, len(self) - frames))
+        return self.select(slice(start, start + frames))

@@ -1,0 +1,106 @@
+"""Patterns that are written out."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dynghost.patterns.operator import BLOCK, Operator, Sampling
+
+
+class Dense(Operator):
+    """Any patterns (M, H, W), as a matrix.
+
+    >>> A = Dense(torch.tensor([[[1.0, 1.0]], [[1.0, -1.0]]]))
+    >>> A.forward(torch.tensor([[3.0, 1.0]]))
+    tensor([4., 2.])
+    >>> A.adjoint(torch.tensor([4.0, 2.0]))
+    tensor([[6., 2.]])
+    """
+
+    def __init__(self, patterns: Tensor) -> None:
+        self.matrix = patterns.contiguous().flatten(1)
+        self.count, self.shape = len(patterns), (patterns.shape[1], patterns.shape[2])
+
+    @property
+    def patterns(self) -> Tensor:
+        return self.matrix.unflatten(1, self.shape)
+
+    def take(self, numbers: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        return self.subset(numbers).patterns.to(dtype)
+
+    def subset(self, numbers: Tensor) -> "Dense":
+        if not (numbers.diff() == 1).all() or not len(numbers):
+            return Dense(self.patterns[numbers])
+        run = slice(int(numbers[0]), int(numbers[-1]) + 1)  # No copy is needed.
+        return self if len(numbers) == self.count else Dense(self.patterns[run])
+
+    def forward(self, frames: Tensor) -> Tensor:
+        pixels = frames.flatten(-2)
+        parts = [pixels[..., columns] @ block.T for columns, block in self._columns(frames.dtype)]
+        return sum(parts[1:], parts[0])
+
+    def adjoint(self, buckets: Tensor) -> Tensor:
+        parts = [buckets @ block for _, block in self._columns(buckets.dtype)]
+        return (torch.cat(parts, -1) if len(parts) > 1 else parts[0]).unflatten(-1, self.shape)
+
+    def _changing(self, numbers: Tensor) -> Sampling:
+        # Products with all patterns are the quicker while there are few sets, or many repeats.
+        if self.count <= 8 * numbers.shape[1] or numbers.numel() > 3 * self.count:
+            return super()._changing(numbers)
+        return _Stacked(self.subset(numbers.flatten()).patterns.unflatten(0, numbers.shape))
+
+    def gram(self, weights: Tensor | None = None) -> Tensor:
+        gram = self.matrix.new_zeros(self.count, self.count, dtype=torch.float64)
+        for columns, block in self._columns(torch.float64):
+            gram.addmm_(block if weights is None else block * weights.flatten()[columns], block.T)
+        return gram
+
+    def energies(self, weights: Tensor) -> Tensor:
+        weights = weights.flatten().to(self.matrix.device, torch.float64)
+        parts = [part.double().square() @ weights for part in self.matrix.split(self._step)]
+        return torch.cat(parts)
+
+    def transformed(self, down: Tensor, across: Tensor) -> "Dense":
+        return Dense(down.to(self.matrix) @ (self.patterns @ across.to(self.matrix).T))
+
+    def mixed(self, mixing: Tensor) -> "Dense":
+        runs = self.matrix.unflatten(0, (-1, mixing.shape[1]))
+        return Dense((mixing.to(runs) @ runs).reshape(-1, *self.shape))
+
+    def with_complements(self, white: float | None = None) -> "Dense":
+        """A signed pattern gives its positive and negative parts; another, `white` less itself."""
+        patterns = self.patterns
+        other = -patterns if self.signed else (white or patterns.max()) - patterns
+        return Dense(torch.stack([patterns, other], 1).flatten(0, 1).relu_())
+
+    def scaled(self, factor: float) -> "Dense":
+        return self if factor == 1 else Dense(self.patterns * factor)
+
+    def to(self, device: torch.device) -> "Dense":
+        return Dense(self.patterns.to(device))
+
+    def _columns(self, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor]]:
+        """The matrix in this precision, without a second copy of all of it."""
+        pixels = self.matrix.shape[1]
+        width = pixels if dtype == self.matrix.dtype else max(256, BLOCK // 2 // self.count)
+        for start in range(0, pixels, width):
+            columns = slice(start, start + width)
+            yield columns, self.matrix[:, columns].to(dtype)
+
+
+class _Stacked(NamedTuple):
+    """Each frame's own patterns, (T, M, H, W)."""
+
+    patterns: Tensor
+
+    def forward(self, frames: Tensor) -> Tensor:
+        rows = frames.flatten(-2).reshape(-1, len(self.patterns), self.patterns[0, 0].numel())
+        buckets = rows.transpose(0, 1) @ self.patterns.flatten(2).to(frames.dtype).mT
+        return buckets.transpose(0, 1).reshape(*frames.shape[:-2], -1)
+
+    def adjoint(self, buckets: Tensor) -> Tensor:
+        rows = buckets.reshape(-1, *self.patterns.shape[:2]).transpose(0, 1)
+        frames = (rows @ self.patterns.flatten(2).to(buckets.dtype)).transpose(0, 1)
+        return frames.reshape(*buckets.shape[:-1], *self.patterns.shape[2:])
