@@ -13,7 +13,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dynghost import InputError, Recording
-from dynghost.recordings.growing import GrowingRecording
 from dynghost.views.live.lines import Lines
 
 SMALL = ["--patterns", "random:count=3,size=4", "--method", "gp"]
@@ -80,17 +79,6 @@ def test_what_a_detector_cannot_give_is_lost_and_other_widths_are_refused():
     )
     with pytest.raises(InputError, match=r"4 value.*3 patterns"):
         read("1 2 3 4\n" * 9)
-
-
-def test_a_growing_recording_opens_after_every_write(tmp_path, monkeypatch):
-    monkeypatch.setattr("dynghost.recordings.growing._BLOCK", 6)
-    rows, copy = np.arange(60.0).reshape(20, 3), tmp_path / "copy.h5"
-    growing = GrowingRecording(tmp_path / "a.h5", Recording(np.zeros(3), np.ones((3, 2, 2))))
-    for first, last in ((0, 1), (0, 2), (2, 13), (13, 20)):
-        growing.write(first, rows[first:last])
-        copy.write_bytes((tmp_path / "a.h5").read_bytes())
-        np.testing.assert_array_equal(Recording.load(copy).buckets, rows[:last])
-    growing.close()
 
 
 @pytest.mark.skipif(os.name == "nt", reason="POSIX signals")

@@ -47,6 +47,8 @@ def check_number(
         return
     bounds = [f"{'above' if above else 'at least'} {low:.10g}"] if low > -math.inf else []
     bounds += [f"at most {high:.10g}"] if high < math.inf else []
+    if whole and isinstance(value, numbers.Real) and not finite and value % 1 == 0:
+        bounds.append("written with no point or exponent")
     wanted = ", ".join([f"a {'whole' if whole else 'finite'} number", *bounds])
     raise InputError(f"{name} must be {wanted}, not {value!r}")
 

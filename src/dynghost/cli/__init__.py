@@ -1,5 +1,6 @@
 """The `dynghost` command. Each command imports what it needs, so that `--help` is quick."""
 
+import io
 import re
 import shlex
 import signal
@@ -56,6 +57,9 @@ def _root(
 def main(arguments: list[str] | None = None) -> None:
     # Leaving by an exception lets a half-written file be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A console may lack σ, or a file name's letters.
+            stream.reconfigure(errors="backslashreplace")
     try:
         command = shlex.join(["dynghost", *(sys.argv[1:] if arguments is None else arguments)])
         status = app(arguments, "dynghost", standalone_mode=False, obj=command)

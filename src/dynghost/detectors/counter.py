@@ -173,7 +173,7 @@ class PhotonCounter(Detector):
         odd = readings[(readings < 0) | (readings.frac() > 0)]
         if len(odd):
             raise InputError(
-                f"{name}: holds {float(odd[0]):.10g}, but photon counts are whole and not "
+                f"{name}: holds {float(odd[0])!r}, but photon counts are whole and not "
                 "negative; for volts or processed counts use --detector analog"
             )
 

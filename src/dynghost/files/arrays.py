@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -86,8 +85,3 @@ def listed(variables: Sequence[Variable]) -> str:
 def read_array(source: PathLike, variable: str) -> Array:
     """Read a file's array; `variable` picks one where the format holds several."""
     return only(open_variables(source, variable)[0], variable).read()
-
-
-def read_dataset(path: Path, dataset: Any) -> Array:
-    """Read an open HDF5 dataset, once its header shows that it fits."""
-    return Variable(str(path), "", dataset.shape, dataset.dtype, dataset.__getitem__).read()

@@ -50,9 +50,10 @@ class Export:
         return (frame for chunk in self.chunks(False) for frame in chunk[self.name])
 
 
-def export(path: Path, content: Export) -> None:
+def export(path: Path, content: Export, inputs: Iterable[object] = ()) -> None:
+    """Write the format that the suffix names, unless that would replace one of `inputs`."""
     suffix = path.suffix.lower()
-    check_output(path, WRITERS)
+    check_output(path, WRITERS, inputs)
     check_number("fps", content.fps, 0.01, 1000)
     if suffix == ".mat" and 4 * math.prod(content.shape) >= 2**31:
         raise InputError(
@@ -98,7 +99,11 @@ def _pictures(path: Path, content: Export) -> Iterator[Array]:
             yield to_grey(np.frombuffer(block, np.float32).reshape(size), black, white)
 
 
-def _fill(content: Export, make: Callable[[tuple[int, ...], Any, str], Any]) -> dict[str, Any]:
+def _fill(
+    content: Export,
+    make: Callable[[tuple[int, ...], Any, str], Any],
+    check: Callable[[], None] = lambda: None,
+) -> dict[str, Any]:
     """Put each chunk in its place, in arrays that `make` gives for a shape, a type and a name."""
     arrays, done, leading = {}, 0, content.shape[:-2]
     for chunk in content.chunks(True):
@@ -111,6 +116,7 @@ def _fill(content: Export, make: Callable[[tuple[int, ...], Any, str], Any]) -> 
                 for number, value in enumerate(values, done):
                     arrays[name][np.unravel_index(number, leading)] = value
         done += len(chunk[content.name])
+        check()
     return arrays
 
 
@@ -131,11 +137,10 @@ def _write_npz(path: Path, content: Export) -> None:
 
 
 def _write_hdf5(path: Path, content: Export) -> None:
-    import h5py
+    from dynghost.files.hdf5 import create_hdf5
 
-    # Through a Python file, so that a full disk is an ordinary error.
-    with path.open("w+b") as stream, h5py.File(stream, "w") as file:
-        _fill(content, lambda shape, dtype, name: file.create_dataset(name, shape, dtype))
+    with create_hdf5(path) as (file, check):
+        _fill(content, lambda shape, dtype, name: file.create_dataset(name, shape, dtype), check)
         file.attrs["settings"] = json.dumps(dict(content.settings))
 
 

@@ -7,19 +7,12 @@ from typing import Any
 import numpy as np
 
 from dynghost.errors import InputError
-from dynghost.files.access import reading
+from dynghost.files.access import STILL_SUFFIXES, TIFF_SUFFIXES, reading
 from dynghost.files.tiff import read_tiff
 from dynghost.files.variables import Array
 
-STILL_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".pbm", ".webp")
 VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".gif")
-TIFF_SUFFIXES = (".tif", ".tiff")
 PICTURE_SUFFIXES = STILL_SUFFIXES + VIDEO_SUFFIXES + TIFF_SUFFIXES
-
-
-def list_stills(folder: Path) -> list[Path]:
-    files = (file for file in folder.iterdir() if not file.name.startswith("."))
-    return [file for file in files if file.suffix.lower() in STILL_SUFFIXES + TIFF_SUFFIXES]
 
 
 def read_pictures(path: Path) -> Iterator[Array]:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynghost.errors import InputError, check_size
-from dynghost.files.access import complaints, reading
+from dynghost.files.access import complaints, list_stills, reading
 
 Array = NDArray[Any]
 Index = tuple[slice, ...]
@@ -222,7 +222,7 @@ def _tiff(path: Path) -> Iterator[Variable]:
 
 def _folder(path: Path) -> Variable:
     """Its pictures as one stack, with p2 before p10."""
-    from dynghost.files.pictures import list_stills, read_pictures
+    from dynghost.files.pictures import read_pictures
 
     def place(file: Path) -> list[Any]:
         return [int(p) if k % 2 else p for k, p in enumerate(re.split(r"(\d+)", file.stem.lower()))]

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from dynghost.errors import AmbiguousError, InputError, check_number, choose, dimensions
+from dynghost.files.access import list_stills
 from dynghost.files.arrays import Array, is_path, only, open_variables
-from dynghost.files.pictures import list_stills
 from dynghost.files.variables import Variable
 from dynghost.patterns.grids import Shape
 from dynghost.patterns.operator import Operator

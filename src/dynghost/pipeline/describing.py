@@ -11,9 +11,9 @@ import numpy as np
 from dynghost import detectors
 from dynghost.detectors.catalogue import describe
 from dynghost.errors import InputError, dimensions
-from dynghost.files.access import PathLike
+from dynghost.files.access import STILL_SUFFIXES, PathLike
 from dynghost.files.arrays import open_variables
-from dynghost.files.pictures import STILL_SUFFIXES, VIDEO_SUFFIXES, read_pictures
+from dynghost.files.pictures import VIDEO_SUFFIXES, read_pictures
 from dynghost.files.variables import Variable
 from dynghost.methods.models import SHIPPED, Model
 from dynghost.patterns import Schedule

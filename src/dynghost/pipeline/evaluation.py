@@ -14,6 +14,9 @@ from dynghost.files.arrays import Array, as_array, is_path, read_array
 from dynghost.recordings import Reconstruction, Recording
 from dynghost.recordings.recording import is_recording
 
+_FAINTEST = 0.01
+"""Of white. It is SSIM's own constant K₁: below it, any two pictures score nearly 1."""
+
 
 def evaluate(frames: Any, truth: Any, data_range: float = 1.0) -> dict[str, float]:
     """`mse`, `psnr`, `ssim` and `temporal`, after dividing by `data_range` and clipping to [0, 1].
@@ -39,9 +42,10 @@ def score_sequences(frames: Any, truth: Any, data_range: float = 1.0) -> dict[st
             f"{dimensions(scene.shape)}; compare frames with their own truth"
         )
     low, high = float(scene.min()), float(scene.max())
-    if low < -0.5 * data_range or high > 1.5 * data_range:
+    faint = 0 < max(high, -low) < _FAINTEST * data_range
+    if faint or low < -0.5 * data_range or high > 1.5 * data_range:
         raise InputError(
-            f"{truth_name}: runs from {low:.4g} to {high:.4g}, but scores clip to "
+            f"{truth_name}: runs from {low:.4g} to {high:.4g}, but scores are for values in "
             f"[0, {data_range:g}]; give the value of white with --data-range"
         )
     rows = [_score(a, b, data_range) for a, b in zip(found, scene, strict=True)]

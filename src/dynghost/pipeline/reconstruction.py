@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from dynghost.detectors import Analog, Detector
 from dynghost.errors import InputError
-from dynghost.files.access import split_variable
+from dynghost.files.access import input_files, split_variable
 from dynghost.files.arrays import Array, is_path
 from dynghost.patterns import Schedule, load_patterns
 from dynghost.patterns.sources import Fit, Storage
@@ -31,11 +31,13 @@ class Inputs(NamedTuple):
     schedule: Schedule
     options: Mapping[str, Any]
     notes: list[str]
+    sources: list[Path]
 
     def job(self, **changes: Any) -> Job:
         camera = Reconstructor(self.schedule, **{**self.options, **changes})
         job = camera.job(self.buckets, name=self.name)
         job.notes[:0] = self.notes
+        job.sources += self.sources
         return job
 
 
@@ -58,6 +60,8 @@ def reconstruct(
 def read_inputs(buckets: Any, patterns: Any = None, **options: Any) -> Inputs:
     """Read and check everything, before any method is prepared."""
     options = {name: value for name, value in options.items() if value is not None}
+    given = [buckets, patterns, *map(options.get, ("flat", "trigger", "reference"))]
+    sources = input_files(each.file if isinstance(each, Recording) else each for each in given)
     storage, channels = take_options(Storage, options), take_options(Channels, options)
     name = os.fspath(buckets) if is_path(buckets) else "buckets"
     if isinstance(buckets := _recording(buckets), Recording):
@@ -89,7 +93,7 @@ def read_inputs(buckets: Any, patterns: Any = None, **options: Any) -> Inputs:
     steps = {1: [], 2: ["differences of pairs"]}.get(
         schedule.steps, [f"{schedule.steps} phase steps"]
     )
-    return Inputs(name, values, schedule, options, notes + steps)
+    return Inputs(name, values, schedule, options, notes + steps, sources)
 
 
 def _blank(

@@ -15,7 +15,8 @@ class Reconstruction:
 
     `noise_std` is the buckets' noise, found or told, or None for a method that has no model of
     it, and `offset` a constant that was found in them and taken off. `settings` names the method,
-    the model and the timing. `notes` say how the input was read.
+    the model and the timing. `notes` say how the input was read, and `sources` are its files, which
+    `save` won't replace.
     """
 
     def __init__(
@@ -28,8 +29,9 @@ class Reconstruction:
         doubts: Callable[[], list[str]] = list,
         offset: float = 0.0,
         notes: Sequence[str] = (),
+        sources: Sequence[Path] = (),
     ) -> None:
-        self.offset, self.notes = offset, list(notes)
+        self.offset, self.notes, self.sources = offset, list(notes), list(sources)
         self.frames, self.settings, self.noise_std = frames, settings, noise_std
         self._std, self._misfit, self._doubts = std, misfit, doubts
 
@@ -60,7 +62,8 @@ class Reconstruction:
             both = {"std": self.std, "misfit": self.misfit}
             return {name: values for name, values in both.items() if values is not None}
 
-        export(Path(path), Export.of(self.frames, extras, settings=self.settings, fps=fps))
+        content = Export.of(self.frames, extras, settings=self.settings, fps=fps)
+        export(Path(path), content, self.sources)
 
     def __getstate__(self) -> dict[str, Any]:
         """For pickling, as between processes: what is worked out lazily can't travel undone."""

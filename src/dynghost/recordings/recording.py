@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
 from dynghost.detectors import Analog, Detector
 from dynghost.detectors.catalogue import describe, detector, restore
-from dynghost.errors import InputError, check_number, dimensions
+from dynghost.errors import InputError, check_number, check_size, dimensions
 from dynghost.files.access import PathLike, check_output, check_version, reading, writing
-from dynghost.files.arrays import Array, as_array, read_dataset
+from dynghost.files.arrays import Array, as_array
+from dynghost.files.hdf5 import create_hdf5, open_hdf5
+from dynghost.files.measurements import may_be_measured
 from dynghost.patterns import Schedule, load_patterns
 from dynghost.patterns.specs import from_spec
 
@@ -28,6 +31,7 @@ class Recording:
 
     Patterns too many to write out are a spec instead. They come in runs of `steps`: 2 for pairs,
     and 3 or 4 for phase steps. `truth` is the scene of a simulation, and `settings` its options.
+    `file` is where it was loaded from.
     """
 
     buckets: Array
@@ -36,10 +40,13 @@ class Recording:
     detector: Detector = field(default_factory=Analog)
     settings: Mapping[str, Any] = field(default_factory=dict)
     steps: int = 1
+    file: Path | None = None
 
     def __post_init__(self) -> None:
         spec = isinstance(self.patterns, str)
-        for name in ["buckets"] + ["patterns"] * (not spec) + ["truth"] * (self.truth is not None):
+        begun = getattr(self.buckets, "shape", ())[:-1] != (0,)  # A live one starts with no frames.
+        arrays = {"buckets": begun, "patterns": not spec, "truth": self.truth is not None}
+        for name in filter(arrays.__getitem__, arrays):
             object.__setattr__(self, name, as_array(vars(self)[name], name))
         object.__setattr__(self, "detector", detector(self.detector))
         check_number("steps", self.steps, 1, 4, whole=True)
@@ -61,43 +68,77 @@ class Recording:
         return Schedule(plain.operator, plain.sets, self.steps)
 
     def save(self, path: PathLike) -> None:
-        check_output(Path(path), SUFFIXES)
-        with writing(Path(path)) as draft, h5py.File(draft, "w") as file:
-            file.attrs["format"], file.attrs["format_version"] = FORMAT, FORMAT_VERSION
-            file.attrs["detector"] = json.dumps(describe(self.detector), default=float)
-            file.attrs["settings"] = json.dumps(self.settings, default=lambda number: number.item())
-            file.attrs["steps"] = self.steps
+        """Write an .h5 file. It replaces a simulation, but no measurement and no input."""
+        path = Path(path)
+        if self._is_stored_in(path):
+            return
+        check_output(path, SUFFIXES, [self.settings.get(name) for name in ("scene", "patterns")])
+        with writing(path) as draft, create_hdf5(draft) as (file, _):
+            self.write_rig(file)
             file.create_dataset("buckets", data=self.buckets, fletcher32=True)
-            for name, images in (("patterns", self.patterns), ("truth", self.truth)):
-                if isinstance(images, str):
-                    file.attrs[name] = images
-                elif images is not None:
-                    one = (1,) * (images.ndim - 2) + images.shape[-2:]
-                    file.create_dataset(name, data=images, chunks=one, fletcher32=True)
+            if self.truth is not None:
+                _write_images(file, "truth", self.truth)
+
+    def write_rig(self, file: h5py.File) -> None:
+        """Put all but the buckets and the truth into a new file."""
+        file.attrs["format"], file.attrs["format_version"] = FORMAT, FORMAT_VERSION
+        file.attrs["detector"] = json.dumps(describe(self.detector), default=float)
+        file.attrs["settings"] = json.dumps(self.settings, default=lambda number: number.item())
+        file.attrs["steps"] = self.steps
+        if isinstance(self.patterns, str):
+            file.attrs["patterns"] = self.patterns
+        else:
+            _write_images(file, "patterns", self.patterns)
 
     @classmethod
     def load(cls, path: PathLike, truth: bool = True) -> "Recording":
         """`truth=False` leaves the scene, which is most of a file, unread."""
         path = Path(path)
-        with reading(path, "a recording"), h5py.File(path, "r") as file:
+        with reading(path, "a recording"), open_hdf5(path) as file:
             if file.attrs.get("format") != FORMAT:
                 raise InputError(f"{path}: is not a recording; make one with `dynghost simulate`")
             check_version(path, file.attrs["format_version"], FORMAT_VERSION)
-            buckets = read_dataset(path, file["buckets"])
-            if "length" in file:  # A live recording has room for more.
-                buckets = buckets[: file["length"][()]]
-            patterns = file.attrs.get("patterns") or read_dataset(path, file["patterns"])
-            scene = read_dataset(path, file["truth"]) if truth and "truth" in file else None
+            # Past its length, a live recording has room for more, which may be half made.
+            rows = int(file["length"][()]) if "length" in file else None
+            buckets = _read(path, file["buckets"], rows)
+            patterns = file.attrs.get("patterns") or _read(path, file["patterns"])
+            scene = _read(path, file["truth"]) if truth and "truth" in file else None
             try:
                 found = restore(json.loads(file.attrs["detector"]))
                 settings, steps = json.loads(file.attrs["settings"]), file.attrs.get("steps", 1)
-                return cls(buckets, patterns, scene, found, settings, int(steps))
+                return cls(buckets, patterns, scene, found, settings, int(steps), path.absolute())
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
+
+    def _is_stored_in(self, path: Path) -> bool:
+        """True if the file holds just this measurement, as when a script is run again."""
+        if self.truth is not None or not may_be_measured(path):
+            return False
+        try:
+            stored = Recording.load(path)
+        except InputError:
+            return False
+        return (
+            np.array_equal(stored.buckets, self.buckets, equal_nan=True)
+            and np.array_equal(stored.patterns, self.patterns)
+            and (stored.detector, stored.steps) == (self.detector, self.steps)
+            and stored.settings == self.settings
+        )
 
 
 def is_recording(path: Path) -> bool:
     if path.suffix.lower() not in SUFFIXES or not os.path.isfile(path):
         return False
-    with reading(path, "an HDF5 file"), h5py.File(path, "r") as file:
+    with reading(path, "an HDF5 file"), open_hdf5(path) as file:
         return bool(file.attrs.get("format") == FORMAT)
+
+
+def _write_images(file: h5py.File, name: str, images: Array) -> None:
+    one = (1,) * (images.ndim - 2) + images.shape[-2:]
+    file.create_dataset(name, data=images, chunks=one, fletcher32=True)
+
+
+def _read(path: Path, dataset: h5py.Dataset, rows: int | None = None) -> Array:
+    """Its first `rows`, or all, once its header shows that they fit in memory."""
+    check_size(str(path), dataset.shape, "split it into parts")
+    return dataset[:rows]

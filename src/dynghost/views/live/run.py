@@ -15,7 +15,7 @@ import torch
 import dynghost
 from dynghost.detectors import PhotonCounter
 from dynghost.errors import InputError, check_number, dimensions
-from dynghost.files.access import PathLike, check_output
+from dynghost.files.access import PathLike, check_new, check_output
 from dynghost.patterns import load_patterns
 from dynghost.patterns.sources import Storage
 from dynghost.pipeline.camera import Reconstructor
@@ -63,17 +63,12 @@ def live(
         data = from_growing_file(file, session.ended) if file else from_pipe(0)
         with _running(session):
             if record is not None:
-                stored, settings = (
-                    stored_patterns(patterns, schedule, 1),
-                    {"dynghost": dynghost.__version__},
-                )
                 start = Recording(
-                    np.zeros(schedule.count),
-                    stored,
-                    None,
-                    camera.detector,
-                    settings,
-                    schedule.steps,
+                    np.empty((0, schedule.count)),
+                    stored_patterns(patterns, schedule, 1),
+                    detector=camera.detector,
+                    settings={"dynghost": dynghost.__version__},
+                    steps=schedule.steps,
                 )
                 session.record = GrowingRecording(Path(record), start)
             shown = (
@@ -97,9 +92,8 @@ def _check(
     if file and (not os.path.exists(file) or os.path.isdir(file)):
         raise InputError(f"{file}: no such file; start the program that writes it first")
     if record is not None:
+        check_new(Path(record))
         check_output(Path(record), SUFFIXES)
-        if os.path.exists(record):
-            raise InputError(f"{record}: exists, and could not be measured again; choose another")
 
 
 @contextlib.contextmanager
