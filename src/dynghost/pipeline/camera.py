@@ -14,7 +14,7 @@ from torch.nn import functional
 from dynghost import detectors
 from dynghost.detectors import Analog, Detector, Readings
 from dynghost.errors import InputError, check_number, choose, dimensions
-from dynghost.files.access import PathLike
+from dynghost.files.access import PathLike, input_files
 from dynghost.files.arrays import Array, as_array
 from dynghost.methods.base import Estimate, Method, Stream
 from dynghost.methods.catalogue import NETWORKS, SOLVERS, UNTRAINED
@@ -67,6 +67,7 @@ class Reconstructor:
         check_number("gain", gain, -1e30, 1e30)
         if abs(gain) < 1e-30:
             raise InputError("gain is the reading for one unit of light, so it can't be 0")
+        self.sources = input_files([patterns])
         self.stills, self.schedule = stills, load_patterns(patterns)
         self.detector.check_patterns(self.schedule.operator)
         # Float32 can't hold the squares of extreme units.
@@ -135,6 +136,7 @@ class Reconstructor:
             misfit,
             lambda: _saturation(row, self.detector) + [_GUESSED] * guessed + found.doubts(),
             found.offset,
+            sources=self.sources,
         )
 
     def reset(self) -> None:
@@ -149,6 +151,7 @@ class Reconstructor:
         shape = (*values.shape[:-1], *self.schedule.shape)
         job = Job(self._solve, checked, shape, self.settings, alone, self.method.frame_by_frame)
         job.notes += notes
+        job.sources += self.sources
         job.warnings += _saturation(checked, self.detector)
         if len(guessed := _far_from_buckets(checked).nonzero()):
             job.warnings.append(f"from frame {int(guessed[0, 1])}, {_GUESSED}")

@@ -42,6 +42,7 @@ class Job:
     ) -> None:
         self.solve, self.buckets, self.shape, self.settings = solve, buckets, shape, dict(settings)
         self.notes, self.warnings = list[str](), list[str]()
+        self.sources: list[Path] = []  # The input files, which no `save` may replace.
         self.progress: Callable[[int], None] = lambda frames: None
         length = 1 if alone else min(max(_PIXELS // math.prod(shape[-2:]), 4 * _OVERLAP), 1024)
         overlap = 0 if alone or seamless else _OVERLAP
@@ -79,11 +80,12 @@ class Job:
             self.doubts,
             self.offset,
             self.notes,
+            self.sources,
         )
 
     def save(self, path: PathLike, fps: float = 10) -> None:
         """As `Reconstruction.save`, but without ever holding all frames."""
-        export(Path(path), Export(self.shape, self.chunks, self.settings, fps))
+        export(Path(path), Export(self.shape, self.chunks, self.settings, fps), self.sources)
 
     @property
     def noise_std(self) -> float | None:
