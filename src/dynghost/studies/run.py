@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from importlib import metadata
@@ -46,9 +47,7 @@ def bench(
     for name, each in studies.items():
         _check(protocol, each, folder / f"{name}.json")
     make_folder(folder)
-    say: Callable[[str], None] = (
-        (lambda text: None) if quiet else lambda text: print(text, flush=True)
-    )
+    say: Callable[[str], None] = (lambda text: None) if quiet else _print
     workshop, results = Workshop(folder, protocol, steps, None if quiet else say), {}
     for name, each in studies.items():
         results[name] = _run(workshop, name, each, own)
@@ -70,6 +69,11 @@ def environment() -> dict[str, Any]:
     }
     versions = {"dynghost": dynghost.__version__, "python": platform.python_version(), **versions}
     return {"versions": versions, "hardware": hardware}
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"  # That of a Windows console may lack σ.
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def _check(protocol: Protocol, study: Study, result: Path) -> None:
