@@ -19,8 +19,8 @@ SMALL = ["--patterns", "random:count=3,size=4", "--method", "gp"]
 NAN = np.nan
 
 
-def read(text, step=1000, **options):
-    lines, data = Lines("pipe", 3, **options), text.encode()
+def read(text, step=1000, encoding="utf-8", **options):
+    lines, data = Lines("pipe", 3, **options), text.encode(encoding)
     parts = [data[k : k + step] for k in range(0, len(data), step)]
     return np.concatenate([lines.feed(part) for part in [*parts, b""]]), lines.garbled
 
@@ -49,6 +49,40 @@ def test_a_garbled_line_shifts_nothing(junk):
     assert garbled == 1
     frames, garbled = read(f"1 2 3\n{junk}\n7 8 9\n")
     assert (frames[::2].tolist(), garbled) == ([[1, 2, 3], [7, 8, 9]], 1)
+
+
+@pytest.mark.parametrize("heading", ["", "volts\n", "\ufffd?\nReady, v1.2\n3 patterns\nU (V)\n"])
+@pytest.mark.parametrize(
+    "first",
+    ["OVLD", "ERR", "Error: timeout", "NaN V", "0.41 shutter open", "980 mV", "x7?q", "a.41"],
+)
+def test_a_garbled_first_line_is_no_heading(heading, first):
+    frames, garbled = read(f"{heading}{first}\n2\n3\n")
+    np.testing.assert_array_equal(frames, [[NAN, 2, 3]])
+    assert garbled == 1
+    frames, _ = read(f"{heading}{first},2,3\n4,5,6\n")
+    assert (frames[1:].tolist(), np.isnan(frames[0, 0])) == ([[4, 5, 6]], True)
+
+
+@pytest.mark.parametrize("step", [1, 3, 1000])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_as_powershell_writes_it(encoding, step):
+    frames, garbled = read("\ufeffµV\r\n1.5\r\n2\r\n3\r\n", step, encoding)
+    assert (frames.tolist(), garbled) == ([[1.5, 2, 3]], 0)
+
+
+@given(
+    st.lists(
+        st.binary(min_size=1, max_size=30) | st.text('01.,; \n#"e', min_size=1).map(str.encode)
+    )
+)
+def test_any_bytes_give_frames_or_one_line(parts):
+    lines = Lines("pipe", 3)
+    try:
+        widths = {lines.feed(part).shape[1] for part in [*parts, b""]}
+    except InputError as error:
+        widths = {3} if re.fullmatch("pipe: .*", str(error)) else set()
+    assert widths == {3}
 
 
 def test_a_run_may_begin_in_the_middle_of_a_line():

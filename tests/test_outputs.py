@@ -57,14 +57,13 @@ def test_no_command_replaces_a_measurement_or_an_input(command):
     for number, pattern in enumerate(PATTERNS):
         tifffile.imwrite(f"slides/p{number}.tif", pattern)
     Recording(BUCKETS, PATTERNS).save("monday.h5")
-    Path("cut.h5").write_bytes(Path("monday.h5").read_bytes()[:999])
     savemat("lab.mat", {"volts": BUCKETS})
     np.savez("lab.npz", volts=BUCKETS)
     with h5py.File("lab.h5", "w") as file:
         file["volts"] = BUCKETS
     before = contents()
     for words in (
-        *([*RECONSTRUCT, name] for name in ("monday.h5", "cut.h5", "lab.mat", "lab.npz", "lab.h5")),
+        *([*RECONSTRUCT, name] for name in ("monday.h5", "lab.mat", "lab.npz", "lab.h5")),
         [*SIMULATE, "monday.h5"],
         ["patterns", "random:size=4", "-o", "monday.h5"],
         ["reconstruct", "b.npy", "--patterns", "slides", "-o", "slides/p3.tif"],

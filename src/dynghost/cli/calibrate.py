@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 import dynghost
-from dynghost.cli.options import option
+from dynghost.cli import lab
+from dynghost.cli.options import option, say
 from dynghost.errors import InputError
 from dynghost.files.access import check_output
 
@@ -30,6 +31,8 @@ def calibrate(
     paralysable: Annotated[
         bool | None, option("The kind of dead time.  [default: whichever fits better]")
     ] = None,
+    decimal: lab.Decimal = None,
+    dtype: lab.Dtype = None,
 ) -> None:
     """Fit a photon counter to counts taken in the dark and under steady light.
 
@@ -41,7 +44,13 @@ def calibrate(
     except ValueError:
         raise InputError(f"levels must be numbers like 0,1,2.5, not {levels!r}") from None
     result = dynghost.calibrate(
-        counts, numbers, window_ms=window_ms, efficiency=efficiency, paralysable=paralysable
+        counts,
+        numbers,
+        window_ms=window_ms,
+        efficiency=efficiency,
+        paralysable=paralysable,
+        decimal=decimal,
+        dtype=dtype,
     )
     result.save(output)
-    typer.echo(f"{result.summary()}\nWrote {output}")
+    say(*result.summary().split("\n"), f"Wrote {output}")

@@ -19,12 +19,15 @@ def info(
     skip: lab.Skip = None,
     reference: lab.Reference = None,
     decimal: lab.Decimal = None,
+    dtype: lab.Dtype = None,
     pattern_axis: lab.PatternAxis = None,
     shape: lab.Shape = None,
     pixel_order: lab.PixelOrder = None,
     crop: lab.Crop = None,
     bin: lab.Bin = None,
     pairs: lab.Pairs = False,
+    bits: lab.Bits = None,
+    zero: lab.Zero = None,
 ) -> None:
     """Say what is in a file, and how it would be read.
 

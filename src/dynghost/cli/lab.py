@@ -27,6 +27,18 @@ Reference = Annotated[
 Decimal = Annotated[
     str | None, option("point or comma, for text that doesn't show which.", metavar="NAME")
 ]
+Dtype = Annotated[
+    str | None,
+    option(
+        "Of a raw binary file: int16, float32, '>f8', or 2int16 for two channels.", metavar="TYPE"
+    ),
+]
+Bits = Annotated[
+    int | None, option("24 if colour pictures pack that many patterns each, or 8.", metavar="N")
+]
+Zero = Annotated[
+    str | None, option("black or white: 0 in a TIFF that is tagged white-is-zero.", metavar="NAME")
+]
 PatternAxis = Annotated[
     str | None, option("first or last.  [default: first; in .mat, last]", metavar="NAME")
 ]

@@ -35,6 +35,8 @@ def live(
     crop: lab.Crop = None,
     bin: lab.Bin = None,
     pairs: lab.Pairs = False,
+    bits: lab.Bits = None,
+    zero: lab.Zero = None,
 ) -> None:
     """Watch buckets become video in a browser: one number, or one frame, a line.
 

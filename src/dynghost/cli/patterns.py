@@ -25,7 +25,11 @@ def patterns(
         str | None, option("Enlarge and centre them for this projector.", metavar="WIDTHxHEIGHT")
     ] = None,
     bits: Annotated[
-        int | None, option("1 or 8.  [default: 1, unless there are greys]", metavar="N")
+        int | None,
+        option(
+            "1, 8, or 24 to pack that many into each BMP.  [default: 1, unless there are greys]",
+            metavar="N",
+        ),
     ] = None,
     format: Annotated[str | None, option("png (the default), bmp or tif.", metavar="NAME")] = None,
 ) -> None:

@@ -18,7 +18,7 @@ def reconstruct(
     buckets: Annotated[
         str,
         typer.Argument(
-            help="A recording; or buckets in .npy, .npz, .mat, .h5, .tdms or text. "
+            help="A recording; or buckets in .npy, .npz, .mat, .h5, .tdms, .lvm or text. "
             "FILE:NAME picks a variable.",
             metavar="INPUT",
         ),
@@ -56,12 +56,15 @@ def reconstruct(
     skip: lab.Skip = None,
     reference: lab.Reference = None,
     decimal: lab.Decimal = None,
+    dtype: lab.Dtype = None,
     pattern_axis: lab.PatternAxis = None,
     shape: lab.Shape = None,
     pixel_order: lab.PixelOrder = None,
     crop: lab.Crop = None,
     bin: lab.Bin = None,
     pairs: lab.Pairs = False,
+    bits: lab.Bits = None,
+    zero: lab.Zero = None,
     gain: lab.Gain = 1.0,
     flat: Annotated[
         str | None, option("Buckets of a blank scene: divide out uneven light.", metavar="FILE")

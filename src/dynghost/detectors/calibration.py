@@ -14,7 +14,9 @@ from scipy.optimize import least_squares
 from dynghost.detectors.counter import PhotonCounter
 from dynghost.errors import InputError, check_number, dimensions
 from dynghost.files.access import PathLike, check_output, writing
-from dynghost.files.arrays import Array, as_array, is_path, read_array
+from dynghost.files.arrays import Array, as_array, is_path, only, open_variables
+from dynghost.files.labels import is_clock
+from dynghost.files.variables import Hints
 
 MIN_WINDOWS = 30
 MAX_LEVELS = 1000
@@ -83,10 +85,13 @@ def calibrate(
     window_ms: float,
     efficiency: float | None = None,
     paralysable: bool | None = None,
+    decimal: str | None = None,
+    dtype: Any = None,
 ) -> Calibration:
     """Fit the mean and the variance of the counts at each relative level of light, 0 among them.
 
     `counts` holds an array or file for each level, or is one table with a row or column for each.
+    `decimal` and `dtype` say how files are read, as they do for buckets.
     """
     blank = PhotonCounter(1 if efficiency is None else efficiency, window_ms=window_ms)
     for level in levels:
@@ -96,7 +101,7 @@ def calibrate(
             f"levels must be 0, for the dark, and at least two others ({MAX_LEVELS} at most), "
             "such as 0,1,3,10"
         )
-    runs = zip(levels, _runs(counts, len(levels)), strict=True)
+    runs = zip(levels, _runs(counts, len(levels), Hints(decimal, dtype)), strict=True)
     data = sorted(_summarise(level / max(levels), name, run) for level, (name, run) in runs)
     dark = data[0]
     if data[-1].mean <= dark.mean + 5 * math.sqrt(2 * dark.mean * dark.fano / dark.windows):
@@ -167,10 +172,10 @@ def _notes(
     return notes
 
 
-def _runs(counts: Any, levels: int) -> list[tuple[str, Array]]:
+def _runs(counts: Any, levels: int, hints: Hints) -> list[tuple[str, Array]]:
     def load(source: Any, name: str) -> tuple[str, Array]:
         if is_path(source):
-            return os.fspath(source), read_array(Path(source), "counts")
+            return os.fspath(source), _read_counts(source, hints)
         return name, as_array(source, name)
 
     sources = counts if isinstance(counts, list | tuple) else [counts]
@@ -185,6 +190,17 @@ def _runs(counts: Any, levels: int) -> list[tuple[str, Array]]:
             "give a row for each"
         )
     return [(name, row) for row in (table if len(table) == levels else table.T)]
+
+
+def _read_counts(source: PathLike, hints: Hints) -> Array:
+    """Without a table's times or indices, which would pass for counts."""
+    variable = only(open_variables(source, "counts", hints)[0], "counts")
+    values = variable.read()
+    if variable.table is None or len(values) < MIN_WINDOWS:
+        return values
+    labels = variable.table.labels
+    kept = [k for k, names in enumerate(labels) if not is_clock(values[:, k], names)]
+    return values[:, kept] if kept else values
 
 
 def _summarise(light: float, name: str, run: Array) -> _Level:

@@ -48,14 +48,12 @@ def reading(path: Path, kind: str, check: bool = True) -> Iterator[None]:
 
 
 @contextmanager
-def complaints(library: str) -> Iterator[None]:
-    """Raise for a library that reads what it can of a cut-off file, and only logs that it did."""
-    damage = []
+def overheard(library: str) -> Iterator[list[logging.LogRecord]]:
+    """Collect what a library logs, in place of printing it: some only log what they can't read."""
+    said: list[logging.LogRecord] = []
 
     def listen(record: logging.LogRecord) -> bool:
-        text = record.getMessage()
-        if record.levelno >= logging.ERROR or re.search("corrupt|less data|not a multiple", text):
-            damage.append(text)
+        said.extend([record] * (record.levelno >= logging.WARNING))
         return False
 
     names = [name for name in logging.root.manager.loggerDict if name.startswith(library)]
@@ -63,12 +61,10 @@ def complaints(library: str) -> Iterator[None]:
     for logger in loggers:
         logger.addFilter(listen)
     try:
-        yield
+        yield said
     finally:
         for logger in loggers:
             logger.removeFilter(listen)
-    if damage:
-        raise ValueError("part of it is missing")
 
 
 def check_version(path: Path, version: object, newest: int) -> None:
@@ -116,7 +112,7 @@ def check_output(path: Path, suffixes: Collection[str], inputs: Iterable[object]
         raise InputError(f"{path}: is also an input and would be lost; choose another output")
     if may_be_measured(path):
         raise InputError(
-            f"{path}: holds a recording or other data that would be lost; "
+            f"{path}: may hold a measurement, which would be lost; "
             "choose another output, or delete it first"
         )
 
@@ -147,7 +143,7 @@ def writing(path: Path, new: bool = False) -> Iterator[Path]:
                 check_new(path)
                 raise
         elif may_be_measured(path):
-            raise _kept_aside(draft, path, "has become a recording in the meantime")
+            raise _kept_aside(draft, path, "may by now hold a measurement")
         try:
             draft.replace(path)
         except OSError as error:

@@ -1,15 +1,16 @@
 """Numeric arrays from memory, or from a file: `name.mat`, or `name.mat:variable`."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from dynghost.errors import InputError, check_size, dimensions
+from dynghost.errors import AmbiguousError, InputError, check_size, dimensions
 from dynghost.files.access import PathLike, split_variable
 from dynghost.files.variables import Array as Array
-from dynghost.files.variables import Variable, list_variables
+from dynghost.files.variables import Hints, Variable
 
 
 def is_path(value: object) -> bool:
@@ -35,13 +36,18 @@ def as_array(value: Any, name: str) -> Array:
 
 
 def open_variables(
-    source: Any, name: str, decimal: str | None = None
+    source: Any, name: str, hints: Hints | None = None, any_kind: bool = False
 ) -> tuple[list[Variable], list[Variable]]:
-    """The arrays that `source` may mean, and all those of its file. `name` is the usual one."""
+    """The arrays that `source` may mean, and all those of its file. `name` is the usual one.
+
+    It is an error if none holds real numbers, unless `any_kind`.
+    """
     if not is_path(source):
         return [Variable.of(name, as_array(source, name))], []
+    from dynghost.files.formats import list_variables  # Arrays in memory need no reader.
+
     path, wanted = split_variable(source)
-    every = list_variables(path, decimal)
+    every = list_variables(path, hints or Hints())
     if wanted is not None:
         if not (found := named(every, wanted)):
             held = f"it has {listed(every)}" if every[0].name else "leave the name out"
@@ -49,18 +55,20 @@ def open_variables(
     else:
         found = named(every, name) or every
     found = [variable for variable in found if variable.numeric] or found
-    found[0].check()
+    if not any_kind:
+        found[0].check()
     return found, every
 
 
 def named(variables: Sequence[Variable], name: str) -> list[Variable]:
-    """Those of this name, or failing that in any letter case, or in any group."""
+    """Those of this name, or failing that in any letter case, or in any group, or in that group."""
 
     def parts(text: str) -> list[str]:
-        return text.lower().replace(".", "/").strip("/").split("/")
+        return re.findall(r"[^./{}()]+", text.lower())  # As in run.volts or cells{2}.
 
     exact = [variable for variable in variables if variable.name == name]
-    return exact or [v for v in variables if parts(v.name)[-len(parts(name)) :] == parts(name)]
+    ends = [v for v in variables if parts(v.name)[-len(parts(name)) :] == parts(name)]
+    return exact or ends or [v for v in variables if v.name.startswith(f"{name}/")]
 
 
 def only(variables: Sequence[Variable], role: str) -> Variable:
@@ -68,10 +76,12 @@ def only(variables: Sequence[Variable], role: str) -> Variable:
     first = variables[0]
     if len(variables) == 1:
         return first
-    if first.choice:
-        ways = " or ".join(f"{dimensions(v.shape)} values ({v.choice})" for v in variables)
-        raise InputError(f"{first.source}: its separators can be read as {ways}; add one of those")
-    raise InputError(
+    if first.table:
+        ways = [f"{dimensions(v.shape)} values ({v.table.choice})" for v in variables if v.table]
+        raise AmbiguousError(
+            f"{first.source}: its separators can be read as {' or '.join(ways)}; add one of those"
+        )
+    raise AmbiguousError(
         f"{first.source}: {listed(variables)} could each be the {role}; "
         f"choose one as in {first.source}:{first.name}"
     )
@@ -82,6 +92,6 @@ def listed(variables: Sequence[Variable]) -> str:
     return ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
 
 
-def read_array(source: PathLike, variable: str) -> Array:
+def read_array(source: PathLike, variable: str, hints: Hints | None = None) -> Array:
     """Read a file's array; `variable` picks one where the format holds several."""
-    return only(open_variables(source, variable)[0], variable).read()
+    return only(open_variables(source, variable, hints)[0], variable).read()

@@ -3,81 +3,114 @@
 import csv
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+from dynghost.files.cells import is_number, split_number
 
 SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", " ": "spaces"}
-_NUMBER = re.compile(r"(?!\d\d?\.\d\d?\.\d)[-+−]?(\.?\d[\d.,'\s]*(e[-+]?\d+)?|inf)", re.IGNORECASE)
-"""With any grouping of its digits, but no date."""
-
-
-def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell.strip()))
+ONE_COLUMN = "\n"
+"""The separator of a table that has none."""
+MARKS = {".": "point", ",": "comma"}
+_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+"""A number whose mark may be decimal, or part its thousands."""
+_SPACED = re.compile(r"\s*[-+]?\d+(e\S+)?( +[-+]?\d+)+", re.IGNORECASE)
+_REMARK = re.compile(r'(\s*"?[-+−]?[.,]?\d[^\s;|]*?)(?: *[;\t|]|(?:, *| +)(?=[^\W\d]))(.*)')
+"""A lone number, and words after it."""
 
 
 def cells_of(line: str, separator: str) -> list[str]:
-    if separator == " ":
-        return [cell.strip('"') for cell in line.split()]
+    """Split one line. A quote never reaches into the next, where it could swallow rows."""
+    if separator == ONE_COLUMN:
+        remark = None if line[-1:].isdigit() and "\t" not in line else _REMARK.fullmatch(line)
+        return [cell.strip('"') for cell in remark.groups()] if remark else [line.strip('"')]
     if '"' not in line:
-        return line.split(separator)
+        # Not at a no-break space, which parts thousands.
+        return re.findall(r"[^ \t]+", line) if separator == " " else line.split(separator)
+    line = line.strip() if separator == " " else line
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
 def data_lines(lines: Sequence[str]) -> list[str]:
     """Those with about as many numbers as most numbers share their line with."""
     counts = [sum(map(is_number, re.split(r'[;\t|," ]+', line))) for line in lines]
-    ordered = sorted(counts)
+    ordered, total = sorted(counts), sum(counts)
     sums = itertools.accumulate(ordered)
-    usual = next((n for n, total in zip(ordered, sums, strict=True) if 2 * total >= sum(counts)), 0)
+    usual = next((n for n, below in zip(ordered, sums, strict=True) if 2 * below >= total), 0)
     return [line for line, count in zip(lines, counts, strict=True) if count > 0.3 * usual]
 
 
-def dialects(head: Sequence[str], lines: Sequence[str]) -> list[tuple[str, str]]:
-    """Each (separator, decimal mark) that `lines` of data allow. `head` starts the file."""
+def find_separators(head: Sequence[str], lines: Sequence[str]) -> list[str]:
+    """The first separator that splits most lines of data, or two if the lines are like 12,5.
+
+    Args:
+        head: The file's first lines, for its header.
+        lines: Some lines of data.
+
+    Returns:
+        One separator; or a comma, and then `ONE_COLUMN` for decimal commas.
+    """
 
     def splits(separator: str) -> bool:
         rows = [row for line in lines if len(row := cells_of(line, separator)) > 1]
-        if separator == ",":  # Not the decimal commas of "1,5 2,5".
-            spaced = re.compile(r"\s*[-+]?\d+(e\S+)?( +[-+]?\d+)+", re.IGNORECASE)
-            rows = [row for row in rows if not any(map(spaced.fullmatch, row[:2]))]
+        if separator == ",":  # Not the decimal commas of "1,5 2,5" or "7 1,5".
+            rows = [row for row in rows if not any(map(_SPACED.fullmatch, row[:2]))]
         return 2 * sum(any(map(is_number, row)) for row in rows) > len(lines)
 
-    separator = next(filter(splits, SEPARATORS), ";")
-    either = re.compile(r"\s*-?\d+(,\d+(e[-+]?\d+)?)?\s*", re.IGNORECASE)
+    separator = next(filter(splits, SEPARATORS), ONE_COLUMN)
+    either = re.compile(r"\s*-?\d+(,\d+(e[-+]?\d+)?)?( ?[^\W\d]+)?\s*", re.IGNORECASE)
     data = list(filter(either.fullmatch, lines))
-    if (
-        separator != ","
-        or len(data) < max(1, 0.8 * len(lines))
-        or any(re.search(r"\d,\s*$", x) for x in lines)
-    ):
-        cells = (cell.strip() for line in lines for cell in cells_of(line, separator))
-        quoted = any('"' in line for line in lines)
-        return [
-            (separator, mark) for mark in _marks(list(filter(is_number, cells)), separator, quoted)
-        ]
-    # Every line is like 12,5: one number, or two?
-    if any("," not in x or re.search(r",0\d|\de|^-0,", x, re.IGNORECASE) for x in data):
-        return [(";", ",")]
-    firsts = [int(line.split(",")[0]) for line in data]
-    steps = {b - a for a, b in itertools.pairwise(firsts)}
-    names = [line for line in head if re.search(r"[^\W\deE]", line)]
-    named = bool(names) and names[-1].count(",") == 1 and ", " not in names[-1]
-    if named or (len(firsts) > 2 and len(steps) == 1 and min(steps) > 0):
-        return [(",", ".")]
-    return [(",", "."), (";", ",")]
+    if separator != "," or len(data) < 0.8 * len(lines):
+        return [separator]
+    if any(re.search(r"\d,\s*$", line) for line in lines):  # A lost value in a second column.
+        return [","]
+    # A second number would be there in every line, and would have no leading zero.
+    if any("," not in line or re.search(r",0\d|\de|^-0,", line, re.IGNORECASE) for line in data):
+        return [ONE_COLUMN]
+    firsts = [int(line.split(",")[0][:99]) for line in data]
+    steps = [after - before for before, after in itertools.pairwise(firsts)]
+    counting = len(steps) > 1 and min(steps) > 0 and steps.count(min(steps)) > 0.9 * len(steps)
+    names = [line for line in head if re.search(r"[^\W\deE]", line) and line not in data]
+    named = any(name.count(",") == 1 and ", " not in name for name in names[-1:])
+    return [","] if named or counting else [",", ONE_COLUMN]
 
 
-def _marks(numbers: Sequence[str], separator: str, quoted: bool) -> str:
-    """The decimal marks that these numbers allow: 1,234 beside 987 allows both."""
-    marked = [number for number in numbers if re.search("[.,]", number)]
-    grouped = re.compile(r"[-+−]?[1-9]\d{0,2}([.,]\d{3})+")
-    for number in marked:
-        mark = re.findall("[.,]", number)[-1]
-        if number.count(mark) > 1:
-            return ",.".replace(mark, "")
-        if not grouped.fullmatch(number) or len(set(re.findall("[.,]", number))) > 1:
-            return mark
-    if not marked:
-        return "."
-    mark = re.findall("[.,]", marked[0])[0]
-    mixed = len(marked) < len(numbers) and (mark == "," or separator == ";")
-    return ".," if mixed or (quoted and mark == ",") else mark
+def find_marks(rows: Iterable[Sequence[str]], separator: str) -> list[str]:
+    """The decimal marks that a table's numbers allow. The first that allows only one decides.
+
+    Where every mark has three digits after it, it may part thousands. That is asked about if
+    there are numbers with no mark too, as 946 beside 1.056.
+
+    Args:
+        rows: The cells of the columns of numbers.
+        separator: That of the columns.
+    """
+    mark, marked, bare, falling = "", set[int](), dict[int, list[str]](), set[int]()
+    height = 0
+    for height, row in enumerate(rows, 1):  # noqa: B007
+        for column, cell in enumerate(row):
+            digits = cell if cell.isdecimal() else (split_number(cell) or [""])[0]
+            marks = re.findall("[.,]", digits)
+            if marks and marks.count(marks[-1]) > 1:
+                if re.fullmatch(r"\D?\d{1,3}([.,]\d{3})+", digits):
+                    return [",.".replace(marks[-1], "")]
+            elif marks and not _THOUSANDS.fullmatch(digits):
+                return [marks[-1]]
+            elif marks:
+                mark = mark or marks[0]
+                marked.add(column)
+            elif digits.lstrip("+-−").isdecimal():
+                first_and_last = bare.setdefault(column, [digits, digits])
+                if (len(digits), digits) < (len(first_and_last[1]), first_and_last[1]):
+                    falling.add(column)
+                first_and_last[1] = digits
+    if not mark or (mark == "." and separator == ","):
+        return ["."]
+    # An index or a flag has no mark whatever the readings have, so it shows nothing.
+    readings = [
+        column
+        for column, ends in bare.items()
+        if column in marked or (len(ends[0]) > 2 and (column in falling or height < 3))
+    ]
+    usual = mark == "." and separator != ";"
+    in_doubt = readings or (bare and not usual) or separator == ","
+    return [".", ","] if in_doubt else [mark]

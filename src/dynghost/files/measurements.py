@@ -5,6 +5,7 @@ from pathlib import Path
 
 RESULT_NAMES = {"frames", "std", "misfit", "patterns"}
 """The arrays that results and exported patterns hold."""
+_SIMULATED = {"buckets", "truth"}
 
 
 def may_be_measured(path: Path) -> bool:
@@ -16,9 +17,12 @@ def may_be_measured(path: Path) -> bool:
         return False
     try:
         names = _names(path)
-    except Exception:  # We didn't write it like that, and what is damaged may yet be saved.
+    except PermissionError:
         return True
-    return not (names <= RESULT_NAMES or names == {"buckets", "truth"} | names & {"patterns"})
+    except Exception:  # Nothing can be read from a damaged file.
+        return False
+    simulated = path.suffix.lower() in (".h5", ".hdf5") and names - {"patterns"} == _SIMULATED
+    return not (names <= RESULT_NAMES or simulated)
 
 
 def _names(path: Path) -> set[str]:
@@ -26,16 +30,12 @@ def _names(path: Path) -> set[str]:
 
     from dynghost.files.hdf5 import open_hdf5
 
-    with path.open("rb") as file:
-        start = file.read(6)
-    if start.startswith(b"PK"):
+    if path.suffix.lower() == ".npz":
         with zipfile.ZipFile(path) as archive:
             return {name.removesuffix(".npy") for name in archive.namelist()}
-    if start.startswith(b"\x89HDF") or h5py.is_hdf5(path):
-        with open_hdf5(path) as content:
-            return set(content)
-    if start == b"MATLAB":
-        from scipy.io import whosmat
+    if path.suffix.lower() == ".mat" and not h5py.is_hdf5(path):
+        from matio import whosmat
 
-        return {name for name, _, _ in whosmat(str(path))}
-    return set()
+        return set(whosmat(path))
+    with open_hdf5(path) as content:
+        return set(content)

@@ -8,21 +8,24 @@ import numpy as np
 
 from dynghost.errors import InputError
 from dynghost.files.access import STILL_SUFFIXES, TIFF_SUFFIXES, reading
-from dynghost.files.tiff import read_tiff
+from dynghost.files.tiff import read_tiff, to_luma
 from dynghost.files.variables import Array
 
 VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".gif")
 PICTURE_SUFFIXES = STILL_SUFFIXES + VIDEO_SUFFIXES + TIFF_SUFFIXES
 
 
-def read_pictures(path: Path) -> Iterator[Array]:
-    """Yield a file's frames, each (H, W), grey, in the file's own number type."""
+def read_pictures(path: Path, as_tagged: bool = True) -> Iterator[Array]:
+    """Yield a file's frames, each (H, W), grey, at the file's own depth.
+
+    Without `as_tagged`, a TIFF's white-is-zero tag is ignored.
+    """
     suffix = path.suffix.lower()
     with reading(path, f"a {suffix} file"):
         if suffix in VIDEO_SUFFIXES:
             yield from _video(path)
         elif suffix in TIFF_SUFFIXES:
-            stack = read_tiff(path, grey=True)
+            stack = read_tiff(path, True, as_tagged)
             yield from stack.reshape(-1, *stack.shape[-2:])
         elif suffix in STILL_SUFFIXES:
             yield _still(path)
@@ -41,7 +44,9 @@ def _video(path: Path) -> Iterator[Array]:
             packets += packet.size > 0
             last = max(last, packet.pts or 0, packet.dts or 0)
             for frame in packet.decode():
-                yield np.rot90(frame.to_ndarray(format="gray"), round(frame.rotation / 90))
+                deep = max(component.bits for component in frame.format.components) > 8
+                grey = frame.to_ndarray(format="gray16le" if deep else "gray")
+                yield np.rot90(grey, round(frame.rotation / 90))
         if _is_cut_off(container, stream, packets, last):
             raise ValueError("it ends before its header says")
 
@@ -63,6 +68,12 @@ def _still(path: Path) -> Array:
     from PIL import Image, ImageOps
 
     with Image.open(path) as image:
+        # Pillow keeps only 8 bits of a colour that has 16.
+        if image.format == "PNG" and str(image.tile[0][3]) in ("RGB;16B", "RGBA;16B", "LA;16B"):
+            from imagecodecs import png_decode
+
+            values = png_decode(path.read_bytes())
+            return to_luma(values) if values.shape[-1] > 2 else values[..., 0]
         upright = ImageOps.exif_transpose(image)
         deep = upright.mode.startswith(("I", "F", "1"))
         return np.asarray(upright if deep else upright.convert("L"))

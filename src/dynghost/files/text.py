@@ -1,178 +1,271 @@
-"""Tables of numbers in text, as spreadsheets, oscilloscopes and scripts write them."""
+"""Tables of numbers in text, read by the layout that `layouts` finds."""
 
-import io
 import re
 from array import array
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 from charset_normalizer import from_bytes
 
 from dynghost.errors import InputError, choose
-from dynghost.files.dialects import SEPARATORS, cells_of, data_lines, dialects, is_number
-from dynghost.files.variables import Variable
+from dynghost.files import cells as cell_kinds
+from dynghost.files.cells import is_lost, is_number, is_unit, seconds_of_day, split_unit
+from dynghost.files.dialects import (
+    MARKS,
+    ONE_COLUMN,
+    SEPARATORS,
+    cells_of,
+    data_lines,
+    find_marks,
+    find_separators,
+)
+from dynghost.files.layouts import Grid, Top, column_labels, find_top, is_comment, is_empty
+from dynghost.files.variables import Array, Hints, Table, Variable
 
 MAX_BYTES = 2**30
-_LOST = re.compile(r"|nan|na|n/a|null|none|-{1,3}|#n/a|#nv|#[a-z/0]+[!?]", re.IGNORECASE)
-_SAMPLE = 200
-"""Lines from each end that show the layout."""
+_SAMPLE, _SAMPLE_CHARACTERS = 200, 2**18
+"""The lines from each end that show the layout. Of long lines, fewer will do."""
+_LONGEST_FOOTER = 10
 
 
-def read_text(path: Path, decimal: str | None) -> list[Variable]:
+def read_text(path: Path, hints: Hints) -> list[Variable]:
     """The table, or both tables if its commas or points can be read in two ways."""
+    return read_table(path, decoded(path), hints)
+
+
+def decoded(path: Path) -> str:
+    """A file's text, with plain line ends."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: is past the limit of 1 GiB for text; save it as .npy or .h5")
-    decoded = from_bytes(
-        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10
-    ).best()
-    if decoded is None:
-        raise InputError(f"{path}: is not text; if it holds raw binary numbers, save them as .npy")
-    text = str(decoded).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    ends = text.split("\n", _SAMPLE)[:_SAMPLE], text.rstrip().rsplit("\n", _SAMPLE)[-_SAMPLE:]
-    head, tail = ([line for line in end if line.strip() and not _is_comment(line)] for end in ends)
-    found = dialects(head, tail := data_lines(tail))
-    if decimal is not None:
-        mark = choose("decimal", decimal, {"point": ".", "comma": ",", ".": ".", ",": ","})
-        found = [dialect for dialect in found if dialect[1] == mark] or [(found[0][0], mark)]
-    return [_Table(path, separator, mark, tail).read(text) for separator, mark in found]
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    found = from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=10).best()
+    if found is None:
+        raise InputError(f"{path}: is not text; if it holds raw binary numbers, give --dtype")
+    return str(found).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _is_comment(line: str) -> bool:
-    return line.startswith(("#", "%", "//")) and not re.match(r"#(N/A|NV|[A-Z/0]+[!?])", line)
+def read_table(path: Path, text: str, hints: Hints, separator: str = "") -> list[Variable]:
+    """As `read_text`, for text in memory. `separator` is found if it is left out."""
+    head = _sample(list(islice(_lines(text), _SAMPLE)))
+    tail = data_lines(_sample(text.rstrip("\n").rsplit("\n", _SAMPLE)[::-1][:_SAMPLE])[::-1])
+    names = {name: mark for mark, name in MARKS.items()} | {mark: mark for mark in MARKS}
+    told = None if hints.decimal is None else choose("decimal", hints.decimal, names)
+    separators = [separator] if separator else find_separators(head, tail)
+    if told and len(separators) > 1:
+        separators = [separators[told == ","]]
+    tables = []
+    for each in separators:
+        if not (grid := Grid.of(tail, each)):
+            binary = ", or give --dtype if it is raw binary" * (path.suffix.lower() == ".dat")
+            raise InputError(
+                f"{path}: holds no table of numbers; check that it is the right file{binary}"
+            )
+        top = find_top(_lines(text), grid)
+        if told or len(separators) > 1:
+            marks = [told or (".", ",")[each == ONE_COLUMN]]
+        else:
+            marks = _marks(text, grid, top)
+        tables += [_Rows(path, grid, top, mark).read(text) for mark in marks]
+    return tables
 
 
-class _Table:
-    """The last lines tell which columns hold numbers; the rest are labels or time stamps."""
+def _lines(text: str, first: int = 1) -> Iterator[str]:
+    """From line `first` on, a block at a time, since a list of all would be many times the file."""
 
-    def __init__(self, path: Path, separator: str, mark: str, tail: list[str]) -> None:
-        self.path, self.separator, self.mark = path, separator, mark
-        rows = [row for line in tail if any(map(is_number, row := cells_of(line, separator)))]
-        if not rows:
-            raise InputError(f"{path}: holds no table of numbers; check that it is the right file")
-        # Of equals the widest, since a title is narrow and a last row may stop early.
-        self.width = max(Counter(map(len, rows)).items(), key=lambda pair: pair[::-1])[0]
-        columns = list(zip(*(row for row in rows if len(row) == self.width), strict=True))
-        self.numeric = [k for k, cells in enumerate(columns) if self._holds_numbers(cells)]
-        if self.width <= 8:  # Some oscilloscopes put their settings beside the first rows.
-            full = [
-                k for k in self.numeric if 2 * sum(map(is_number, columns[k])) > len(columns[k])
-            ]
-            self.numeric = [k for k in self.numeric if k >= min(full, default=0)]
-        self.stamps = [k for k, cells in enumerate(columns) if re.search(r"\d[-/:.]\d", cells[-1])]
-        self.blank = [k for k, cells in enumerate(columns) if not cells[-1].strip()]
-        group = ",.".replace(mark, "")
-        self._grouped = re.compile(rf"(?<=\d)[{group}'\s](?=\d{{3}}(?!\d))")
+    def every() -> Iterator[str]:
+        start = 0
+        while start < len(text):
+            end = text.find("\n", start + 2**16) + 1 or len(text)
+            yield from text[start:end].removesuffix("\n").split("\n")
+            start = end
+
+    return islice(every(), first - 1, None)
+
+
+def _sample(lines: Sequence[str]) -> list[str]:
+    kept, size = list[str](), 0
+    for line in lines:
+        if line.strip() and not is_comment(line) and (size < _SAMPLE_CHARACTERS or len(kept) < 3):
+            kept.append(line)
+            size += len(line)
+    return kept
+
+
+def _marks(text: str, grid: Grid, top: Top) -> list[str]:
+    """Any row may settle the decimal mark, or be the one that casts doubt on it."""
+    marked = re.compile(r"\d[.,]\d|[.,]\d" if grid.separator != "," else r'\.\d|"')
+    if all(map(is_comment, filter(marked.search, _lines(text, top.first)))):
+        return ["."]
+    lines = (line for line in _lines(text, top.first) if not is_comment(line))
+    rows = (cells_of(line, grid.separator) for line in lines)
+    full = (row for row in rows if len(row) > grid.filled[-1] and grid.starts_a_row(row))
+    return find_marks(([row[k] for k in grid.filled] for row in full), grid.separator)
+
+
+class _Fault(Exception):
+    """What keeps a line from being a row."""
+
+
+class _Rows:
+    """One pass over the rows of a table, under one decimal mark."""
+
+    def __init__(self, path: Path, grid: Grid, top: Top, mark: str) -> None:
+        self.path, self.grid, self.top, self.mark = path, grid, top, mark
+        self.values, self.gaps, self.last = array("d"), list[int](), 0
+        self.stamps = {k: array("d") for k in grid.stamps[:2]}
+        self.units: dict[tuple[int, str], array[int]] = defaultdict(lambda: array("q"))
+        """For a column and a unit, the rows that have it."""
+        self.words: list[tuple[int, str]] = []
+        """The first line with words for a number, and the words."""
+        self.footer: list[tuple[int, str]] = []
+        """The lines since the last row that are none, and why."""
+        self.short = 0
 
     def read(self, text: str) -> Variable:
-        header: list[list[str]] = []
-        values, gaps, width = array("d"), [], len(self.numeric)
-        odd: list[tuple[int, str]] = []
-        spoilt: list[tuple[int, str]] = []  # A first row of data must not pass for a title.
-        short, plain = 0, width == self.width
-        for number, ended in enumerate(io.StringIO(text), 1):
-            cells = cells_of(line := ended.rstrip("\n"), self.separator)
-            if plain and values and len(cells) == width and not (odd or short):
-                try:  # Most lines need no more than this.
-                    if self.mark == "." or "." not in line:
-                        values.extend([float(cell.replace(self.mark, ".")) for cell in cells])
-                        continue
-                except ValueError:
-                    pass
-            if not line.replace(self.separator, "").strip():
-                gaps += [len(values) // width] * bool(values or header)
-                continue
-            row, fault = ([], "") if _is_comment(line) else self._numbers(cells)
-            if not values and (fault or not row or self._is_title(cells, row)):
-                spoilt = [(number, fault)] * (bool(fault) and self._is_data(cells))
-                header.append(cells_of(line.lstrip("#%/ "), self.separator))
-                gaps = []
-            elif fault and cells not in header:
-                odd.append((number, fault))
-            elif row and not fault:
-                if odd or short or spoilt:
-                    self._refuse(*(odd or spoilt or [(short, f"fewer than {self.width} cells")])[0])
-                short = number * (len(cells) <= self.numeric[-1])
-                values.extend(row)
-        if len(odd) > 10 or not values:
-            self._refuse(*(odd or [(1, "no row of numbers after it")])[0])
-        table = np.frombuffer(values).reshape(-1, width)
-        notes = [f"{SEPARATORS[self.separator]} between columns"] * (self.width > 1)
-        notes += ["decimal commas"] * (self.mark == ",")
-        notes += [f"{len(header)} line(s) above the numbers"] * bool(header)
-        notes += [f"text from line {number} on left out" for number, _ in odd[:1]]
-        choice = f"--decimal {'comma' if self.mark == ',' else 'point'}"
-        gaps = [gap for gap in gaps if gap < len(table)]
-        labels = self._labels(header)
-        return Variable.of(
-            str(self.path), table, labels=labels, gaps=gaps, notes=notes, choice=choice
-        )
+        grid, width = self.grid, len(self.grid.numbers)
+        # Empty lines between the header and the first row count too.
+        before = list(islice(_lines(text), self.top.first - 1))
+        while self.top.header and before and is_empty(before.pop(), grid.separator):
+            self.gaps.append(0)
+        for number, line in enumerate(_lines(text, self.top.first), self.top.first):
+            cells = cells_of(line, grid.separator)
+            if (row := self._plain(cells)) is None:
+                if is_empty(line, grid.separator):
+                    self.gaps.append(len(self.values) // width)
+                    continue
+                if is_comment(line) or cells in self.top.header[-2:]:  # Appended runs repeat it.
+                    continue
+                try:
+                    row = self._with_care(cells, number)
+                except _Fault as fault:
+                    self.footer.append((number, str(fault)))
+                    if len(self.footer) > _LONGEST_FOOTER:
+                        self._refuse(*self.footer[0])
+                    continue
+            if self.footer:
+                self._refuse(*self.footer[0])
+            if self.short:  # Only the last row may stop early.
+                self._refuse(self.short, f"fewer than {grid.filled[-1] + 1} cells")
+            self.short, self.last = number * (len(cells) <= grid.filled[-1]), number
+            self.values.extend(row)
+            for k, seconds in self.stamps.items():
+                seconds.append(seconds_of_day(cells[k] if k < len(cells) else ""))
+        if not self.values:
+            self._refuse(*(self.footer or [(1, "no row of numbers after it")])[0])
+        return self._variable()
 
-    @staticmethod
-    def _holds_numbers(cells: Sequence[str]) -> bool:
-        filled = [cell for cell in cells if not _LOST.fullmatch(cell.strip())]
-        return not filled or is_number(filled[-1]) or 2 * sum(map(is_number, filled)) > len(filled)
+    def _plain(self, cells: list[str]) -> list[float] | None:
+        """The quick way, for a row of bare numbers. Most are."""
+        grid = self.grid
+        if len(cells) != grid.width or grid.units or (grid.stamps and not grid.starts_a_row(cells)):
+            return None
+        own = cells if len(grid.numbers) == grid.width else [cells[k] for k in grid.numbers]
+        if self.mark == ",":
+            own = [cell.replace(".", "?").replace(",", ".") for cell in own]
+        try:
+            if grid.spare and "".join(own).strip():
+                return [float(cell.strip() or "nan") for cell in own]
+            return list(map(float, own))
+        except ValueError:
+            return None
 
-    def _numbers(self, cells: list[str]) -> tuple[list[float], str]:
-        """A line's numbers, or what is wrong with it."""
-        if any(cell.strip() for cell in cells[self.width :]):
-            return [], f"more than {self.width} cell(s)"
-        row = []
-        for k in self.numeric:
-            cell = cells[k].strip() if k < len(cells) else ""
-            cleaned = self._grouped.sub("", cell).replace("−", "-")
-            if _LOST.fullmatch(cell):
+    def _with_care(self, cells: list[str], line: int) -> list[float]:
+        grid, place = self.grid, len(self.values) // len(self.grid.numbers)
+        if not grid.starts_a_row(cells):
+            cell = cells[min(grid.numbers[0], *grid.stamps, len(cells) - 1)]
+            raise _Fault(f"{cell.strip()[:30]!r} where a row should begin")
+        # Words past the last column are a remark, but a number there has moved the others.
+        if len(cells) > grid.width and grid.width - 1 in grid.numbers:
+            extra = next(filter(str.strip, cells[grid.width :]), "")
+            if is_number(extra):
+                raise _Fault(f"more than {grid.width} cell(s)")
+        row, units, words = [], [], []
+        for column, k in enumerate(grid.numbers):
+            cell, after = ([text.strip() for text in cells[k : k + 2]] + ["", ""])[:2]
+            if is_lost(cell) or (number := cell_kinds.split_number(cell)) is None:
+                wordy = not is_lost(cell) and k not in grid.spare
+                if wordy and re.search(r"\d", cell) and not cell_kinds.is_failure(cell):
+                    raise _Fault(f"{cell[:30]!r} where a number should be")
+                words += [(line, cell)] * wordy
                 row.append(np.nan)
                 continue
             try:
-                if self.mark == "," and "." in cleaned:
-                    raise ValueError
-                row.append(float(cleaned.replace(self.mark, ".")))
+                row.append(cell_kinds.to_float(number[0], self.mark))
             except ValueError:
-                return [], f"{cell[:30]!r} where a number should be"
-        return row, ""
+                raise _Fault(f"{cell[:30]!r} where a number should be") from None
+            beside = k + 1 in grid.units or (k + 1 >= grid.width and is_unit(after))
+            if unit := number[1] or after * beside:
+                units.append((column, unit))
+        for key in units:
+            self.units[key].append(place)
+        self.words = self.words or words
+        return row
 
-    def _is_data(self, cells: list[str]) -> bool:
-        """For a line with a fault: it has the table's width, digits in every cell, and numbers."""
-        if len(cells) != self.width or not all(re.search(r"\d", cell) for cell in cells):
-            return False
-        wordless = not any(re.search(r"[^\W\d]{2}|^\D", cell) for cell in cells)
-        wordless = wordless and not re.match(r"\d+([-./])\d+\1\d", cells[0])  # A date is a title.
-        return wordless or any(is_number(cell) and not cell.isdigit() for cell in cells)
-
-    def _is_title(self, cells: list[str], row: list[float]) -> bool:
-        """For a line above the first row of data: a setting, or the columns' numbers."""
-        stamped = [k for k in self.stamps if k not in self.numeric]
-        labelled = (len(self.numeric) < self.width and not stamped) or (
-            self.width > 1 and "-" in cells
+    def _variable(self) -> Variable:
+        grid, top = self.grid, self.top
+        values = np.frombuffer(self.values).reshape(-1, len(grid.numbers))
+        labels = column_labels(top.header, grid, grid.numbers)
+        notes = [f"{SEPARATORS[grid.separator]} between columns"] if grid.width > 1 else []
+        notes += ["decimal commas"] * (self.mark == ",")
+        notes += [f"rows in lines {top.first} to {self.last}"]
+        notes += [f"text from line {line} on left out" for line, _ in self.footer[:1]]
+        notes += [f"words such as {t[:30]!r} in line {line} as lost" for line, t in self.words[:1]]
+        units = defaultdict[int, dict[str, Array]](dict)
+        for (column, unit), rows in self.units.items():
+            units[column][unit] = np.frombuffer(rows, np.int64)
+        for column, found in units.items():
+            notes += self._scale(values[:, column], column, found)
+        width = len(grid.numbers)
+        while width > 1 and grid.numbers[width - 1] in grid.spare:
+            if not np.isnan(values[:, width - 1]).all():
+                break
+            width -= 1
+        stamps = {
+            next(iter(names), "time of day"): np.unwrap(seconds, period=86_400)
+            for names, seconds in zip(
+                column_labels(top.header, grid, list(self.stamps)),
+                self.stamps.values(),
+                strict=True,
+            )
+            if np.isfinite(seconds).all()
+        }
+        table = Table(
+            f"--decimal {MARKS[self.mark]}",
+            labels[:width],
+            [gap for gap in self.gaps if gap < len(values)],
+            stamps,
+            width < len(grid.numbers),
+            top.doubt,
         )
-        if len(cells) <= self.numeric[-1] or (labelled and np.isnan(row).all()):
-            return True
-        if any(not re.search(r"\d", cells[k]) for k in stamped if k < len(cells)):
-            return True
-        if (
-            any(cells[k].strip() and k not in self.numeric for k in self.blank[:1])
-            and self.width == 2
-        ):
-            return True
-        numbers = row[1:] if np.isnan(row[0]) else row
-        counting = any(numbers == list(range(n, n + len(numbers))) for n in (0, 1))
-        whole = all(cell.strip().isdigit() for cell in cells[1:])
-        return counting and whole and bool(numbers) and (len(row) > 3 or len(numbers) < len(row))
+        return Variable.of(str(self.path), values[:, :width], notes=notes, table=table)
 
-    def _labels(self, header: list[list[str]]) -> list[list[str]]:
-        """From the last two lines above the numbers that name most of the columns."""
-        full = [row for row in header if self.numeric[-1] < len(row) <= self.width + 1]
-        rows = [[row[k].strip() for k in self.numeric] for row in full]
-        rows = [
-            row
-            for row in rows
-            if 2 * sum(map(bool, row)) >= len(row) and row[-1:] + row[1:2] != ["", ""]
-        ]
-        return [[name for name in names if name] for names in zip(*rows[-2:], strict=True)]
+    def _scale(self, values: Array, column: int, units: dict[str, Array]) -> list[str]:
+        """Bring a column whose unit changes, as a meter's range does, to the plain unit."""
+        bare = np.nan_to_num(values) != 0
+        for rows in units.values():
+            bare[rows] = False
+        if len(units) == 1 and not bare.any():
+            return []
+        bases = {split_unit(unit)[1] for unit in units}
+        prefixed = any(split_unit(unit)[0] != 1 for unit in units)
+        # With no unit beside "mV", or beside letters that we don't know, a value may be anything.
+        unclear = bases != {""} and (prefixed or not all(map(is_unit, units)))
+        if len(bases) > 1 or (bare.any() and unclear):
+            some = [f"{unit!r} in row {rows[0] + 1}" for unit, rows in islice(units.items(), 3)]
+            found = ", ".join(some + [f"none in row {bare.argmax() + 1}"] * bool(bare.any()))
+            raise InputError(
+                f"{self.path}: column {column + 1} has different units ({found}); "
+                "write all its values in one"
+            )
+        for unit, rows in units.items():
+            values[rows] *= split_unit(unit)[0]
+        return [f"{', '.join(units)} scaled to {bases.pop() or 'plain numbers'}"] * prefixed
 
-    def _refuse(self, line: int, fault: str) -> None:
+    def _refuse(self, line: int, fault: str) -> NoReturn:
         raise InputError(
             f"{self.path}: line {line} has {fault}; mend that line, "
             "and leave the cell of a lost value empty"

@@ -1,51 +1,89 @@
-"""TIFF stacks, however their writer split them."""
+"""TIFF stacks as a viewer shows them, however their writer split them."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from logging import ERROR
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tifffile
-from numpy.typing import NDArray
+from tifffile import PHOTOMETRIC
 
-from dynghost.errors import check_size
-from dynghost.files.access import complaints
+from dynghost.errors import InputError, check_size
+from dynghost.files.access import overheard
+from dynghost.files.variables import Array, Index, Variable, read_once
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
-def read_tiff(path: Path, grey: bool) -> NDArray[np.generic]:
-    """The pages, in the file's own number type. `grey` merges their colours."""
-    with complaints("tifffile"), tifffile.TiffFile(path) as file:
+def read_tiff(path: Path, grey: bool, as_tagged: bool = True) -> Array:
+    """All pages.
+
+    Args:
+        path: The file.
+        grey: Merge the colours of each pixel.
+        as_tagged: Invert pages that are tagged white-is-zero.
+    """
+    with _opened(path) as file:
         parts = _parts(file)
         check_size(str(path), [sum(series.size for series in parts)], "split it into parts")
-        stacks = [_grey(series) if grey else series.asarray() for series in parts]
+        stacks = []
+        for series in parts:
+            stack = _as_shown(path, series.asarray(), series.keyframe, as_tagged)
+            stacks.append(_merged(stack, series) if grey and "S" in series.axes else stack)
     if len(stacks) == 1:
         return stacks[0]
     return np.concatenate([stack.reshape(-1, *stack.shape[-2:]) for stack in stacks])
 
 
-def open_tiff(path: Path) -> tuple[tuple[int, ...], np.dtype[Any], Callable[[slice], Any]]:
-    """The shape, the number type, and a reader of slices along the first axis."""
-    with complaints("tifffile"), tifffile.TiffFile(path) as file:
+def tiff_variable(path: Path, as_tagged: bool) -> Variable:
+    """The stack as an array, which is read page by page where its first axis is the pages."""
+    with _opened(path) as file:
         parts, pages = _parts(file), len(file.pages)
-        first = parts[0]
+        first, kind = parts[0], parts[0].keyframe.photometric
         # tifffile itself stores any array with a side of 3 or 4 as if that were colour.
-        grey = first.axes.endswith("S") and (pages > 1 or not file.is_shaped)
-        shape = first.shape[:-1] if grey else first.shape
+        grey = "S" in first.axes and (
+            not file.is_shaped or (pages > 1 and first.axes.endswith("S"))
+        )
+        sides = zip(first.shape, first.axes, strict=True)
+        shape = tuple(side for side, axis in sides if not (grey and axis == "S"))
         if len(parts) > 1:
             shape = (sum(part.size for part in parts) // first.keyframe.size, *shape[-2:])
         paged = len(shape) == 3 and shape == (pages, *first.keyframe.shape)
-    whole = cache(lambda: read_tiff(path, grey))
 
-    def read(part: slice) -> Any:
-        if not paged:
-            return whole()[part]
-        with complaints("tifffile"), tifffile.TiffFile(path) as file:
-            return np.stack([file.pages[k].asarray() for k in range(pages)[part]])
+    def fetch_pages(index: Index) -> Array:
+        with _opened(path) as file:
+            some = (file.pages[k] for k in range(pages)[index[0] if index else slice(None)])
+            shown = (_as_shown(path, page.asarray(), page.keyframe, as_tagged) for page in some)
+            return np.stack([page[index[1:]] for page in shown])
 
-    return shape, first.dtype, read
+    inverted = as_tagged and kind == PHOTOMETRIC.MINISWHITE
+    return Variable(
+        str(path),
+        "",
+        shape,
+        np.dtype(np.uint8) if kind == PHOTOMETRIC.PALETTE else first.dtype,
+        fetch_pages if paged else read_once(lambda: read_tiff(path, grey, as_tagged)),
+        True,
+        notes=["inverted, since it is tagged white-is-zero"] * inverted
+        + ["through its palette"] * (kind == PHOTOMETRIC.PALETTE),
+        white_is_zero=inverted,
+    )
+
+
+def to_luma(colours: Array) -> Array:
+    """(..., 3 or 4) → (...), in the same number type."""
+    return (colours[..., :3] @ _LUMA + 0.5 * (colours.dtype.kind in "iu")).astype(colours.dtype)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
+    """tifffile reads what it can of a cut-off file, and only logs that it did."""
+    with overheard("tifffile") as said, tifffile.TiffFile(path) as file:
+        yield file
+    if any(record.levelno >= ERROR or "corrupt" in record.getMessage() for record in said):
+        raise ValueError("part of it is missing")
 
 
 def _parts(file: tifffile.TiffFile) -> list[tifffile.TiffPageSeries]:
@@ -54,11 +92,22 @@ def _parts(file: tifffile.TiffFile) -> list[tifffile.TiffPageSeries]:
     return [series for series in file.series if series.keyframe.shape == size]
 
 
-def _grey(series: tifffile.TiffPageSeries) -> NDArray[np.generic]:
-    stack = series.asarray()
-    if "S" not in series.axes:
-        return stack
+def _as_shown(path: Path, values: Array, page: Any, as_tagged: bool) -> Array:
+    if page.photometric == PHOTOMETRIC.PALETTE:
+        # Its colours have 16 bits, though some programs fill in only the lower 8.
+        colours = page.colormap.T >> (8 * int(page.colormap.max() > 255))
+        return to_luma(colours.astype(np.uint8)).take(values)
+    if page.photometric != PHOTOMETRIC.MINISWHITE or not as_tagged:
+        return values
+    if values.dtype.kind not in "bu":
+        raise InputError(
+            f"{path}: is tagged white-is-zero, but {values.dtype.name} values have no black; "
+            "save it as black-is-zero, or for patterns add --zero black"
+        )
+    return ~values if values.dtype == bool else (2**page.bitspersample - 1) - values
+
+
+def _merged(stack: Array, series: tifffile.TiffPageSeries) -> Array:
     stack = np.moveaxis(stack, series.axes.index("S"), -1)
-    if series.keyframe.photometric == tifffile.PHOTOMETRIC.MINISBLACK:
-        return stack[..., 0]
-    return (stack[..., :3] @ _LUMA + 0.5 * (stack.dtype.kind in "iu")).astype(stack.dtype)
+    coloured = series.keyframe.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+    return to_luma(stack) if coloured else stack[..., 0]

@@ -13,6 +13,7 @@ from PIL import Image
 from dynghost.errors import InputError, choose, dimensions
 from dynghost.files.access import PathLike, check_output, make_folder
 from dynghost.files.exports import Export, export
+from dynghost.files.stacks import PLANES, pack_planes
 from dynghost.patterns.factored import Factored
 from dynghost.patterns.schedule import Schedule
 from dynghost.patterns.sources import load_patterns
@@ -31,11 +32,20 @@ def export_patterns(
 ) -> str:
     """Write an array file, or a new folder of pictures if `output` has no suffix.
 
-    `canvas` is the projector's width by height. It returns what was written, in words.
+    Args:
+        patterns: A spec, a file or an array.
+        output: The file or folder.
+        canvas: The projector's width by height.
+        bits: Of a picture: 1, 8, or 24 to pack that many binary patterns into its colours.
+        format: "png", "bmp" or "tif". By default "png", and with 24 bits "bmp".
+
+    Returns:
+        What was written, in words.
     """
     path = Path(output)
     if not path.suffix or path.is_dir():
-        kind = choose("format", format or "png", {name: name for name in ("png", "bmp", "tif")})
+        usual = "bmp" if str(bits) == "24" else "png"
+        kind = choose("format", format or usual, {name: name for name in ("png", "bmp", "tif")})
         return _write_folder(load_patterns(patterns), path, canvas, bits, kind)
     check_output(path, ARRAY_SUFFIXES, [patterns])
     if (canvas, bits, format) != (None,) * 3:
@@ -45,7 +55,7 @@ def export_patterns(
     check_dense("the patterns", shape, "write a folder of pictures, or lower count")
     array = schedule.patterns.numpy()
     array = array.T.swapaxes(0, 1) if path.suffix.lower() == ".mat" else array
-    export(path, Export.of(array, name="patterns"))
+    export(path, Export.of(array, name="patterns"), [patterns])
     return f"{dimensions(array.shape)} values{_pairs(schedule)}"
 
 
@@ -73,22 +83,25 @@ def _write_folder(
     low, high = min(0.0, float(some.min())), float(some.max())
     low = -high if operator.signed and isinstance(operator, Factored) else low
     binary = bool(((some == low) | (some == high)).all()) and schedule.steps < 3
-    bits = choose("bits", str(bits or (1 if binary else 8)), {"1": 1, "8": 8})
-    if bits == 1 and not binary:
+    bits = choose("bits", str(bits or (1 if binary else 8)), {"1": 1, "8": 8, "24": 24})
+    if bits != 8 and not binary:
         raise InputError("these patterns have shades of grey; use --bits 8")
+    each = PLANES if bits == 24 else 1
+    batches = torch.arange(operator.count).split(each)
     make_folder(path.parent)
     draft = path.absolute().with_name(f".{uuid.uuid4().hex}.part")
     try:
         make_folder(draft)
-        sheet = np.zeros((down, across), bool if bits == 1 else np.uint8)
-        for number in range(operator.count):
-            pattern = operator.take(torch.tensor([number]))[0].numpy()
-            levels = ((pattern - low) * (255 / (high - low))).round().astype(np.uint8)
-            shown = levels.repeat(zoom, 0).repeat(zoom, 1)
-            sheet[top : top + zoom * height, left : left + zoom * width] = shown
-            Image.fromarray(sheet).save(
-                draft / f"pattern_{number:0{len(str(operator.count))}d}.{kind}"
+        for number, some in enumerate(batches):
+            sheets = np.zeros((each, down, across), np.uint8)
+            levels = ((operator.take(some).numpy() - low) * (255 / (high - low))).round()
+            shown = levels.astype(np.uint8).repeat(zoom, 1).repeat(zoom, 2)
+            sheets[: len(some), top : top + zoom * height, left : left + zoom * width] = shown
+            picture = (
+                pack_planes(sheets) if bits == 24 else sheets[0] > 0 if bits == 1 else sheets[0]
             )
+            name = f"pattern_{number:0{len(str(len(batches)))}d}.{kind}"
+            Image.fromarray(picture).save(draft / name)
         if path.exists():
             path.rmdir()
         os.rename(draft, path)
@@ -98,10 +111,11 @@ def _write_folder(
         ) from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    words = f"{operator.count} {bits}-bit pictures, {across} wide and {down} high{_pairs(schedule)}"
-    if canvas is not None:
-        crop = f"{top}:{top + zoom * height},{left}:{left + zoom * width}"
-        words += f"; to read them back, add --crop {crop} --bin {zoom}"
+    words = f"{len(batches)} {bits}-bit pictures" + f" of {operator.count} patterns" * (bits == 24)
+    words += f", {across} wide and {down} high{_pairs(schedule)}"
+    crop = f"--crop {top}:{top + zoom * height},{left}:{left + zoom * width} --bin {zoom}"
+    if options := ["--bits 24"] * (bits == 24) + [crop] * (canvas is not None):
+        words += f"; to read them back, add {' '.join(options)}"
     if low < 0:
         words += "; negative values are shown dark, and pairs=true would measure them"
     return words

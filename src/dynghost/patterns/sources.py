@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ import torch
 from dynghost.errors import AmbiguousError, InputError, check_number, choose, dimensions
 from dynghost.files.access import list_stills
 from dynghost.files.arrays import Array, is_path, only, open_variables
-from dynghost.files.variables import Variable
+from dynghost.files.variables import Hints, Variable
 from dynghost.patterns.grids import Shape
 from dynghost.patterns.operator import Operator
 from dynghost.patterns.schedule import Schedule
@@ -51,38 +51,67 @@ class Storage:
     crop: str | None = None
     bin: int | None = None
     pairs: bool = False
+    bits: int | None = None
+    zero: str | None = None
+
+    def hints(self, decimal: str | None = None) -> Hints:
+        """What the file's reader needs."""
+        bits = None if self.bits is None else choose("bits", str(self.bits), {"8": 8, "24": 24})
+        return Hints(decimal, bits=bits, zero=self.zero)
 
 
-def load_patterns(
+class Loaded(NamedTuple):
+    """Patterns, and the `variable` that they were read from, unless they are a spec's."""
+
+    schedule: Schedule
+    variable: Variable | None = None
+
+
+def load_patterns(source: Any, name: str = "patterns", storage: Storage | None = None) -> Schedule:
+    """The patterns of a spec, a file, a folder or an array, which is called `name` in errors."""
+    return read_patterns(source, name, storage or Storage()).schedule
+
+
+def read_patterns(
     source: Any,
-    name: str = "patterns",
-    storage: Storage | None = None,
+    name: str,
+    storage: Storage,
     fits: Callable[[int], Fit] = lambda count: Fit.EXACTLY,
-) -> Schedule:
-    """`name` is an array's, for errors. `fits` says how the buckets suit so many patterns."""
-    storage = storage or Storage()
+    decimal: str | None = None,
+) -> Loaded:
+    """As `load_patterns`, with the buckets to settle what a file leaves open.
+
+    Args:
+        source: A spec, a file, a folder, an array or a `Schedule`.
+        name: What to call an array in errors, and the usual variable of a file.
+        storage: The user's options.
+        fits: Says how the buckets suit so many patterns.
+        decimal: The decimal mark of a file of text.
+    """
     if isinstance(source, Schedule) or (is_path(source) and is_spec(os.fspath(source))):
         if given := [key for key, value in vars(storage).items() if value and key != "pairs"]:
             raise InputError(f"{given[0]} is for patterns from a file; leave it out")
         schedule = source if isinstance(source, Schedule) else from_spec(os.fspath(source))
         if not storage.pairs or schedule.steps == 2:
-            return schedule
+            return Loaded(schedule)
         if schedule.steps > 2:
             raise InputError("phase steps take the place of pairs; leave out --pairs")
-        return Schedule(with_complements(schedule.operator), schedule.sets, 2, schedule.table)
+        return Loaded(
+            Schedule(with_complements(schedule.operator), schedule.sets, 2, schedule.table)
+        )
 
     @cache
     def suits(count: int) -> Fit:
         return max(fits(count), fits(2 * count)) if storage.pairs else fits(count)
 
-    found, _ = open_variables(source, name)
+    found, _ = open_variables(source, name, storage.hints(decimal))
     stacks = [_Stack(v, storage, suits) for v in found if _could_hold(v, storage)]
     if len(stacks) > 1:
         stacks = [stack for stack in stacks if suits(stack.count) > Fit.PARTLY] or stacks
     if not stacks:
         raise _no_stack(max(found, key=lambda variable: math.prod(variable.shape)), storage)
-    only([stack.variable for stack in stacks], "patterns")
-    return stacks[0].schedule()
+    variable = only([stack.variable for stack in stacks], "patterns")
+    return Loaded(stacks[0].schedule(), variable)
 
 
 def stack_layout(variable: Variable, storage: Storage) -> str:
@@ -130,9 +159,13 @@ class _Stack:
         self.variable, self.storage, stored = variable, storage, variable.shape
         self.flat, self.axes = len(stored) == 2, len(stored)
         ends = [variable.matlab, not variable.matlab]  # True: the pattern axis is last.
+        if variable.stacked and storage.pattern_axis is None:
+            ends = [False]
         if self.flat:
             self.size = parse_shape("shape", storage.shape)
             ends = [last for last in ends if stored[1 - last] == math.prod(self.size)]
+        if not ends:
+            raise _no_stack(variable, storage)
         if storage.pattern_axis is not None:
             names = {"first": False, "0": False, "last": True, "-1": True, str(self.axes - 1): True}
             last = choose("pattern axis", str(storage.pattern_axis), names)
@@ -141,6 +174,8 @@ class _Stack:
             ends = [last]
         self.last = ends[self._other_end(ends, suits)]
         self.count = stored[self._axis(self.last)]
+        if variable.padding and suits(self.count - variable.padding) >= suits(self.count):
+            self.count -= variable.padding
         self.sets = stored[-self.last] if self.axes == 4 else 1
         if not self.flat:
             self.size = (stored[0], stored[1]) if self.last else (stored[-2], stored[-1])
@@ -198,7 +233,9 @@ class _Stack:
         patterns = np.empty((self.sets, self.count, *size), np.float32)
         step = _CHUNK // (self.sets * math.prod(self.size)) + 1
         for start in range(0, self.count, step):
-            part = self._read(slice(start, start + step))[..., window[0], window[1]]
+            part = self._read(slice(start, min(start + step, self.count)))[
+                ..., window[0], window[1]
+            ]
             blocks = part.reshape(*part.shape[:2], size[0], factor, size[1], factor)
             with np.errstate(all="ignore"):
                 patterns[:, start : start + step] = (

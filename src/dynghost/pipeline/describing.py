@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from dynghost.detectors.catalogue import describe
 from dynghost.errors import InputError, dimensions
 from dynghost.files.access import STILL_SUFFIXES, PathLike
 from dynghost.files.arrays import open_variables
+from dynghost.files.labels import is_clock
+from dynghost.files.layouts import MOST_CHANNELS
 from dynghost.files.pictures import VIDEO_SUFFIXES, read_pictures
 from dynghost.files.variables import Variable
 from dynghost.methods.models import SHIPPED, Model
@@ -20,7 +23,6 @@ from dynghost.patterns import Schedule
 from dynghost.patterns.sources import Storage, is_spec, load_patterns, stack_layout
 from dynghost.pipeline.reconstruction import read_inputs, take_options
 from dynghost.recordings import Recording
-from dynghost.recordings.layout import is_clock
 from dynghost.recordings.recording import is_recording
 
 _SMALL = 2**24
@@ -36,6 +38,7 @@ def info(file: PathLike, patterns: Any = None, **options: Any) -> str:
         frames, lost = dimensions(inputs.buckets.shape[:-1] or [1]), np.isnan(inputs.buckets).sum()
         facts = f"{frames} frame(s) under {_patterns(inputs.schedule)}, {lost} bucket(s) lost"
         lines.append("; ".join([f"It would be read as {facts}", *inputs.notes]))
+        lines += [f"Warning: {warning}" for warning in inputs.warnings]
     return "\n".join(lines)
 
 
@@ -50,7 +53,7 @@ def _contents(name: str, options: dict[str, Any], alone: bool) -> Iterator[str]:
         )
     elif suffix == ".toml":
         yield f"{name}: a detector, {describe(detectors.detector(name))}"
-    elif suffix in VIDEO_SUFFIXES + STILL_SUFFIXES:
+    elif suffix in VIDEO_SUFFIXES + STILL_SUFFIXES and "bits" not in options:
         sizes = [picture.shape for picture in read_pictures(path)] or [(0, 0)]
         yield f"{name}: {len(sizes)} picture(s) of {dimensions(sizes[0])}, for use as a scene"
     elif is_spec(name):
@@ -65,24 +68,31 @@ def _contents(name: str, options: dict[str, Any], alone: bool) -> Iterator[str]:
             f"  {key}: {value}" for key, value in made.settings.items() if value is not None
         )
     else:
-        chosen, every = open_variables(name, "", options.get("decimal"))
         storage = take_options(Storage, options)
+        hints = replace(storage.hints(options.get("decimal")), dtype=options.get("dtype"))
+        chosen, every = open_variables(name, "", hints, any_kind=True)
         for variable in (chosen if len(chosen) < sum(v.numeric for v in every) else every)[:50]:
-            yield from _variable(variable, storage if alone else None)
+            yield from _variable(variable, storage if alone else None, len(every) > 1)
 
 
-def _variable(variable: Variable, storage: Storage | None) -> Iterator[str]:
+def _variable(variable: Variable, storage: Storage | None, several: bool) -> Iterator[str]:
     if not variable.numeric:
         yield f"{variable}: no array of numbers"
         return
     shape = variable.shape
     values = variable.read() if math.prod(shape) <= _SMALL else None
-    choice = f" with {variable.choice}" if variable.choice else ""
+    table = variable.table
+    choice = f" with {table.choice}" if table and several else ""
     yield f"{variable}{choice}: {dimensions(shape)} {variable.dtype.name}{_range(values)}"
-    yield from (f"  {note}" for note in variable.notes)
-    if values is not None and len(shape) == 2 and 1 < shape[1] <= 8 < shape[0]:
-        for k, labels in enumerate(variable.labels or [()] * shape[1]):
-            clock = ": a time or index, left out" * is_clock(values[:, k], labels)
+    yield from (f"  {note}" for note in [*variable.notes, variable.missing] if note)
+    if table and table.doubt:
+        taken = "a row" if table.doubt.kept else "a heading"
+        yield f"  line {table.doubt.line} as {taken}, if that suits the number of patterns"
+    yield from (f"  times of day in column {name!r}" for name in (table.stamps if table else ()))
+    narrow = len(shape) == 2 and shape[1] <= MOST_CHANNELS < shape[0]
+    if values is not None and narrow and (table or shape[1] > 1):
+        for k, labels in enumerate(table.labels if table else [()] * shape[1]):
+            clock = ": a time or index" * (shape[1] > 1 and is_clock(values[:, k], labels))
             names = "".join(f" {label!r}" for label in labels)
             yield f"  column {k + 1}{names}{_range(values[:, k])}{clock}"
     if storage is None:

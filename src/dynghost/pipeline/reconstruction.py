@@ -9,22 +9,37 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dynghost.detectors import Analog, Detector
 from dynghost.errors import InputError
 from dynghost.files.access import input_files, split_variable
 from dynghost.files.arrays import Array, is_path
-from dynghost.patterns import Schedule, load_patterns
-from dynghost.patterns.sources import Fit, Storage
+from dynghost.patterns import Schedule
+from dynghost.patterns.polarity import buckets_say_negative
+from dynghost.patterns.sources import Fit, Storage, read_patterns
 from dynghost.pipeline.camera import Reconstructor, analog_options, check_buckets
 from dynghost.pipeline.job import Job
 from dynghost.recordings import Reconstruction, Recording
-from dynghost.recordings.lab import Channels, LabFile
+from dynghost.recordings.channels import Channels
+from dynghost.recordings.lab import Buckets, Framing, LabFile
 from dynghost.recordings.layout import for_schedule, in_frames
 from dynghost.recordings.recording import is_recording
 
 
 class Inputs(NamedTuple):
-    """`options` are those left for `Reconstructor`, and `notes` say how the files were read."""
+    """Everything that a reconstruction starts from, read and checked.
+
+    Attributes:
+        name: What to call the buckets in messages.
+        buckets: (M,), (T, M) or (S, T, M), with NaN where lost.
+        schedule: The patterns.
+        options: Those that are left for `Reconstructor`.
+        notes: How the files were read.
+        sources: The files, which no output may replace.
+        warnings: Reasons to doubt how they were read.
+        times: Each bucket's time, in the buckets' shape, if the option `times` named them.
+    """
 
     name: str
     buckets: Array
@@ -32,11 +47,14 @@ class Inputs(NamedTuple):
     options: Mapping[str, Any]
     notes: list[str]
     sources: list[Path]
+    warnings: list[str]
+    times: Array | None = None
 
     def job(self, **changes: Any) -> Job:
         camera = Reconstructor(self.schedule, **{**self.options, **changes})
         job = camera.job(self.buckets, name=self.name)
         job.notes[:0] = self.notes
+        job.warnings[:0] = self.warnings
         job.sources += self.sources
         return job
 
@@ -60,7 +78,7 @@ def reconstruct(
 def read_inputs(buckets: Any, patterns: Any = None, **options: Any) -> Inputs:
     """Read and check everything, before any method is prepared."""
     options = {name: value for name, value in options.items() if value is not None}
-    given = [buckets, patterns, *map(options.get, ("flat", "trigger", "reference"))]
+    given = [buckets, patterns, *map(options.get, ("flat", "trigger", "reference", "times"))]
     sources = input_files(each.file if isinstance(each, Recording) else each for each in given)
     storage, channels = take_options(Storage, options), take_options(Channels, options)
     name = os.fspath(buckets) if is_path(buckets) else "buckets"
@@ -83,17 +101,32 @@ def read_inputs(buckets: Any, patterns: Any = None, **options: Any) -> Inputs:
 
     def fits(count: int) -> Fit:
         steps = 2 if storage.pairs and count % 2 == 0 else 1
-        return file.fits(partial(in_frames, count=count, steps=steps), count)
+        return file.fits(Framing(partial(in_frames, count=count, steps=steps), count))
 
-    schedule = load_patterns(patterns, "patterns", storage, fits)
-    values, notes = _read(file, schedule, options["detector"], name)
+    schedule, stored = read_patterns(patterns, "patterns", storage, fits, channels.decimal)
+    found = _read(file, schedule, options["detector"], name)
+    notes, warnings = found.notes, found.warnings
+    if stored and not stored.table:
+        notes += [f"patterns: {note}" for note in stored.notes]
+    if stored and stored.white_is_zero and storage.zero is None:
+        # Mostly negative buckets are an inverting amplifier's, even if no gain says so.
+        inverted = np.nanmean(found.values) < 0 or str(options.get("gain")).startswith("-")
+        if buckets_say_negative(found.values * (-1 if inverted else 1), schedule):
+            black = replace(storage, zero="black")
+            schedule, notes = read_patterns(patterns, "patterns", black, fits).schedule, notes[:-1]
+            warnings.append(
+                f"{stored}: is tagged white-is-zero, but the buckets show that 0 was dark, so it "
+                "was read that way; settle it with --zero black or --zero white"
+            )
     if (flat := options.get("flat")) is not None:
         options["flat"] = _blank(flat, channels, full_scale, schedule, options["detector"])
         notes.append("divided by the flat")
     steps = {1: [], 2: ["differences of pairs"]}.get(
         schedule.steps, [f"{schedule.steps} phase steps"]
     )
-    return Inputs(name, values, schedule, options, notes + steps, sources)
+    return Inputs(
+        name, found.values, schedule, options, notes + steps, sources, warnings, found.times
+    )
 
 
 def _blank(
@@ -102,16 +135,16 @@ def _blank(
     """Read as the scene was or, if it lacks those columns, as plain buckets."""
     name, flat = os.fspath(flat) if is_path(flat) else "flat", _recording(flat)
     flat = flat.buckets if isinstance(flat, Recording) else flat
-    key = channels.reference
+    key, channels = channels.reference, replace(channels, times=None)
     if not isinstance(key, str | int) or os.path.isfile(split_variable(str(key))[0]):
         channels = replace(channels, reference=None)  # That one watched the scene's own run.
     try:
-        return _read(LabFile(flat, channels, full_scale, name), schedule, detector, name)[0]
+        return _read(LabFile(flat, channels, full_scale, name), schedule, detector, name).values
     except InputError as error:
         with suppress(InputError):
             file = LabFile(flat, Channels(), full_scale, name)
             if not channels.raw or math.prod(file.variables[0].shape) <= schedule.count:
-                return _read(file, schedule, detector, name)[0]
+                return _read(file, schedule, detector, name).values
         raise error
 
 
@@ -126,10 +159,7 @@ def _recording(source: Any) -> Any:
     )
 
 
-def _read(
-    file: LabFile, schedule: Schedule, detector: Detector, name: str
-) -> tuple[Array, list[str]]:
-    file.steps = schedule.steps
-    values, notes = file.read(partial(for_schedule, schedule=schedule), schedule.count)
-    check_buckets(values, name, schedule, detector)
-    return values, notes
+def _read(file: LabFile, schedule: Schedule, detector: Detector, name: str) -> Buckets:
+    found = file.read(Framing(partial(for_schedule, schedule=schedule), schedule.count, schedule))
+    check_buckets(found.values, name, schedule, detector)
+    return found

@@ -2,13 +2,13 @@
 
 import math
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dynghost.errors import AmbiguousError, InputError, check_memory, check_number, choose
+from dynghost.errors import AmbiguousError, InputError, check_memory
 from dynghost.files.access import split_variable
 from dynghost.files.arrays import (
     Array,
@@ -20,69 +20,80 @@ from dynghost.files.arrays import (
     open_variables,
     read_array,
 )
+from dynghost.files.labels import Label, is_clock, label_of
+from dynghost.files.layouts import MOST_CHANNELS
 from dynghost.files.variables import Variable
+from dynghost.patterns import Schedule
 from dynghost.patterns.sources import Fit
 from dynghost.recordings import traces
-from dynghost.recordings.columns import Columns
-from dynghost.recordings.layout import is_clock
-
-Arrange = Callable[[Array, str], tuple[Array, list[str]]]
+from dynghost.recordings.channels import Channels
+from dynghost.recordings.columns import Choice, Columns
+from dynghost.recordings.placing import Marker, Placing, place_rows
 
 
 @dataclass(frozen=True)
-class Channels:
-    """What the columns of a file are. docs/rig.md explains each option."""
+class Framing:
+    """How buckets are to be put into frames.
 
-    column: str | int | None = None
-    trigger: Any = None
-    edge: str | None = None
-    samples_per_pattern: float | None = None
-    skip: float | None = None
-    reference: Any = None
-    decimal: str | None = None
+    Attributes:
+        arrange: Takes an array and its name, and gives it as frames, with notes on how. It pads
+            a short last frame, and raises `InputError` for an array that doesn't fit.
+        count: The buckets of a frame.
+        schedule: The patterns, once they are known.
+    """
 
-    def __post_init__(self) -> None:
-        if self.samples_per_pattern is not None:
-            check_number("samples_per_pattern", self.samples_per_pattern, 1)
-            if self.trigger is not None:
-                raise InputError("trigger and samples_per_pattern both cut the trace; give one")
-        if self.skip is not None:
-            check_number("skip", self.skip, 0, 2**31)
-            if not self.raw:
-                raise InputError("skip is for a raw trace; add --trigger or --samples-per-pattern")
-        if self.edge is not None:
-            object.__setattr__(
-                self, "edge", choose("edge", self.edge, {e: e for e in traces.EDGES})
-            )
-            if self.trigger is None:
-                raise InputError("edge says how a trigger marks the patterns; add --trigger")
+    arrange: Callable[[Array, str], tuple[Array, list[str]]]
+    count: int
+    schedule: Schedule | None = None
 
-    @property
-    def raw(self) -> bool:
-        return self.trigger is not None or self.samples_per_pattern is not None
+
+@dataclass(frozen=True, eq=False)
+class Buckets:
+    """What was read.
+
+    Attributes:
+        values: The buckets, (M,), (T, M) or (S, T, M).
+        times: Their times in the same shape, if they were asked for. NaN where there was no row.
+        notes: How they were read.
+        warnings: Reasons to doubt them.
+        padded: The last frame was short.
+    """
+
+    values: Array
+    times: Array | None
+    notes: list[str]
+    warnings: list[str]
+    padded: bool
 
 
 class LabFile:
-    """`source` is a file or an array. Samples that reach `full_scale` are lost before any sum."""
+    """A file or an array of buckets, which can be tried against several numbers of patterns.
+
+    Args:
+        source: A file, `file:variable` or an array.
+        channels: The user's options.
+        full_scale: Samples that reach it are lost before any sum.
+        name: What to call an array in messages.
+    """
 
     def __init__(
         self, source: Any, channels: Channels, full_scale: float | None, name: str
     ) -> None:
         self.channels, self.full_scale = channels, full_scale
         self.variables, self.every = open_variables(
-            source, "buckets" if is_path(source) else name, channels.decimal
+            source, "buckets" if is_path(source) else name, channels.hints
         )
-        self._column, self.steps = channels.column, 1
-        taken = [v for key in (channels.trigger, channels.reference) for v in self._siblings(key)]
+        taken = [v for key in channels.companions.values() for v in self._siblings(key)]
         if chosen := self._siblings(channels.column):
-            self.variables, self._column = chosen, None
+            self.variables, self.channels = chosen, replace(channels, column=None)
         elif len(self.variables) > 1:
             self.variables = [v for v in self.variables if v not in taken] or self.variables
         self._values: dict[int, Array] = {}
 
-    def fits(self, arrange: Arrange, count: int) -> Fit:
+    def fits(self, framing: Framing) -> Fit:
+        """How well the buckets suit frames of this many."""
         try:
-            if _is_partial(self.read(arrange, count)[1]):
+            if self.read(framing).padded:
                 return Fit.PARTLY
         except AmbiguousError:
             pass
@@ -94,49 +105,36 @@ class LabFile:
             for side in (*v.shape[-1:], math.prod(v.shape))
             if len(v.shape) < 3 or len(self.variables) == 1
         }
-        return Fit.EXACTLY if count in sides else Fit.WHEN_CUT
+        return Fit.EXACTLY if framing.count in sides else Fit.WHEN_CUT
 
-    def read(self, arrange: Arrange, count: int) -> tuple[Array, list[str]]:
-        """The buckets, and how they were read. `arrange` gives an array's frames of `count`."""
-        found, errors = [], []
-        several = len(self.variables) > 1
+    def read(self, framing: Framing) -> Buckets:
+        """The buckets of the only variable that fits, with whole frames if any has them."""
+        if len(self.variables) == 1:
+            return self._read(self.variables[0], framing)
+        found: dict[Variable, Buckets | AmbiguousError] = {}
+        errors = []
         for variable in self.variables:
+            # A stack of patterns beside the buckets is not worth reading to find that out.
+            stack = len(variable.shape) > 2 and variable.shape[-1] != framing.count
             try:
-                # A stack of patterns beside the buckets is not worth reading to find that out.
-                if (
-                    several
-                    and len(variable.shape) > 2
-                    and variable.shape[-1] != count
-                    and math.prod(variable.shape) > 2**20
-                ):
-                    continue
-                if not (several and _is_axis(variable, self._load)):
-                    found.append((variable, *self._buckets(variable, arrange, count)))
-            except AmbiguousError:
-                if not variable.choice or not several:
-                    raise
-                found.append((variable, np.empty(0), []))
+                if not ((stack and math.prod(variable.shape) > 2**20) or self._is_axis(variable)):
+                    found[variable] = self._read(variable, framing)
+            except AmbiguousError as error:
+                found[variable] = error
             except InputError as error:
                 errors.append(error)
-        if not found and (not several or self.variables[0].choice):
-            raise errors[0]
         if not found:
+            if errors and (self.variables[0].table or len(errors) == 1):
+                raise errors[0]
             raise InputError(
-                f"{self.variables[0].source}: none of {listed(self.variables)} fits {count} "
-                "patterns; check that they belong together"
+                f"{self.variables[0].source}: none of {listed(self.variables)} fits "
+                f"{framing.count} patterns; choose one as in {self.variables[0]} to see why"
             )
-        found = [entry for entry in found if len(entry[0].shape) < 3] or found
-        found = [entry for entry in found if not _is_partial(entry[2])] or found
-        try:
-            variable = only([entry[0] for entry in found], "buckets")
-        except InputError as error:
-            raise AmbiguousError(str(error)) from None
-        _, buckets, notes = (
-            found[0] if found[0][1].size else (variable, *self._buckets(variable, arrange, count))
-        )
-        return buckets, [f"variable {variable.name}"] * (
-            len(self.every) > 1 and bool(variable.name)
-        ) + notes
+        fitting = [v for v in found if len(v.shape) < 3] or list(found)
+        fitting = [v for v in fitting if not getattr(found[v], "padded", False)] or fitting
+        if isinstance(buckets := found[only(fitting, "buckets")], AmbiguousError):
+            raise buckets
+        return buckets
 
     def _load(self, variable: Variable) -> Array:
         if id(variable) not in self._values:
@@ -148,178 +146,200 @@ class LabFile:
         """The file's variables that an option names, or numbers if they are all single traces."""
         if not isinstance(key, str | int) or not self.every or not self.every[0].name:
             return []
-        number = str(key).isdigit() and all(len(v.shape) == 1 for v in self.every) and int(key)
+        number = str(key).isdecimal() and all(len(v.shape) == 1 for v in self.every) and int(key)
         return named(self.every, str(key)) or (self.every[number - 1 : number] if number else [])
 
-    def _buckets(self, variable: Variable, arrange: Arrange, count: int) -> tuple[Array, list[str]]:
-        name, channels = str(variable), self.channels
-        table = Columns(variable, self._load(variable))
-        trigger, reference = (
-            self._channel(table, key) for key in (channels.trigger, channels.reference)
+    def _is_axis(self, variable: Variable) -> bool:
+        """True for a vector of times or indices beside the buckets."""
+        if not (variable.name and variable.numeric and _is_vector(variable.shape)):
+            return False
+        values = self._load(variable).ravel().astype(float)
+        rising = len(values) < 2 or (np.diff(values) >= 0).mean() > 0.7
+        return bool(rising) and is_clock(values, variable.name.split("/")[-1:])
+
+    def _read(self, variable: Variable, framing: Framing) -> Buckets:
+        values, name = self._load(variable), str(variable)
+        if not variable.table and values.ndim == 2 and len(values) == 1:
+            values = values.T if values.size - framing.count not in (1, 2) else values
+        beside = self._companions(variable)
+        keys = {role: key for role, key in self.channels.companions.items() if role not in beside}
+        column = self.channels.column
+        picked = bool(keys) or (column is not None and str(column).lower() != "all")
+        if picked and values.ndim not in (1, 2):
+            key = next(iter(keys.values()), column)
+            raise InputError(f"{name}: has no column {key!r}; name a variable or a file")
+        if not picked and (whole := self._without_columns(values, framing)):
+            found = self._framed(variable, whole[0], beside, framing, whole[1])
+        else:
+            steps = framing.schedule.steps if framing.schedule else 1
+            table = Columns(variable, values, self.channels, framing.count, steps, picked)
+            beside |= {role: table.values[:, table.take(key)] for role, key in keys.items()}
+            found = self._from_table(table, beside, framing)
+        notes = [f"variable {variable.name}"] * (len(self.every) > 1 and bool(variable.name))
+        missing = [variable.missing] * bool(variable.missing)
+        return replace(
+            found,
+            notes=[*notes, *variable.notes, *missing, *found.notes],
+            warnings=[f"{name}: {warning}" for warning in [*missing, *found.warnings]],
         )
 
-        def finish(signal: Array, notes: list[str]) -> tuple[Array, list[str]]:
-            watched = reference
-            if self.full_scale is not None:
-                signal = np.where(np.abs(signal) >= self.full_scale * (1 - 1e-7), np.nan, signal)
-            if channels.raw:
-                signal, watched, words = self._cut(name, signal, trigger, reference, count)
-                notes = [*notes, words]
-            buckets, more = arrange(signal, name)
-            if watched is not None:
-                buckets, more = (
-                    buckets / _relative(name, watched, buckets, signal, arrange),
-                    [*more, "divided by the reference"],
-                )
-            return buckets, [*variable.notes, *notes, *more]
+    def _companions(self, variable: Variable) -> dict[str, Array]:
+        """The trigger, reference and times that are no columns of numbers in `variable`."""
+        found, table = {}, variable.table
+        stamps = {name.lower(): times for name, times in table.stamps.items()} if table else {}
+        for role, key in self.channels.companions.items():
+            if siblings := self._siblings(key):
+                found[role] = self._load(only(siblings, role))
+            elif is_path(key) and os.path.isfile(split_variable(key)[0]):
+                found[role] = read_array(key, role, self.channels.hints)
+            elif not isinstance(key, str | int):
+                found[role] = as_array(key, role)
+            elif role == "times" and str(key).lower() in stamps:
+                found[role] = stamps[str(key).lower()]
+        return {role: v.ravel() if _is_vector(v.shape) else v for role, v in found.items()}
 
-        if self._column is not None and str(self._column).lower() != "all":
-            index = table.find(self._column)
-            return self._with_gaps(
-                table, table.values[:, index], finish, [f"column {table.title(index)}"]
-            )
-        samples = count * (channels.samples_per_pattern or 0) if channels.raw else None
-        readings = table.readings(count, samples, self._column is not None, self.steps)
+    def _without_columns(self, values: Array, framing: Framing) -> tuple[Array, list[str]] | None:
+        """The values, if their shape alone shows that all are readings."""
+        if values.ndim not in (1, 2):
+            return values, []
+        if values.ndim == 1 or min(values.shape) == 1:
+            return None
+        if not self.channels.raw:
+            schedule = framing.schedule
+            square = schedule and schedule.table and values.shape == schedule.shape
+            return (values, []) if square else None
+        samples = framing.count * (self.channels.samples_per_pattern or 0)
+        if abs(values.shape[1] - samples) < 1:
+            return values, []
+        turned = self.channels.column is not None or values.shape[1] > MOST_CHANNELS
+        if turned and abs(len(values) - samples) < 1:
+            return values.T, ["a frame in each column"]
+        return None
+
+    def _from_table(self, table: Columns, beside: Mapping[str, Array], framing: Framing) -> Buckets:
+        variable, column = table.variable, None if table.turn else self.channels.column
+        index = None if column is None else table.take(column)
+        placing = self._placing(table, index is not None, framing)
+        rows = placing.apply(str(variable), table.values)
+        beside = {role: placing.apply(str(variable), values) for role, values in beside.items()}
+        if index is None:
+            choices = table.choices(len(rows))
+        else:
+            choices = [Choice(index, f"column {table.title(index)}")]
         fitting, errors = [], []
-        for signal, words, single in readings:
+        for choice in choices:
+            signal, notes = choice.of(rows), [*filter(None, [choice.note]), *placing.notes]
+            spread = {role: _spread(values, rows, choice) for role, values in beside.items()}
             try:
-                fitting.append(
-                    (words, single, self._with_gaps(table, signal, finish, [words] * bool(words)))
-                )
+                fitting.append((choice, self._framed(variable, signal, spread, framing, notes)))
             except AmbiguousError:
                 raise
             except InputError as error:
                 errors.append(error)
-            if fitting and not fitting[0][1]:
+            if fitting and not isinstance(fitting[0][0].columns, int):
                 break
         if not fitting:
             raise errors[0]
         if len(fitting) > 1:
-            titles = [words.removeprefix("column ") for words, single, _ in fitting if single]
-            turned = ", or --column all if each is a frame" * (len(table.values) == count)
+            titles = [table.title(c.columns) for c, _ in fitting if isinstance(c.columns, int)]
+            turned = ", or --column all if each is a frame" * (len(titles) < len(fitting))
             raise AmbiguousError(
-                f"{name}: columns {', '.join(titles[:8])} could each be the buckets; "
+                f"{variable}: columns {', '.join(titles[:8])} could each be the buckets; "
                 f"choose with --column{turned}"
             )
-        return fitting[0][2]
+        return replace(fitting[0][1], warnings=list(placing.warnings))
 
-    def _with_gaps(
-        self, table: Columns, signal: Array, finish: Callable[..., Any], notes: list[str]
-    ) -> tuple[Array, list[str]]:
-        """Empty rows are lost buckets, and a first row of 0, 1, … a heading, to fill frames."""
-        variable, first = table.variable, table.whole[0]
-        gaps, rows = list(variable.gaps), signal.astype(float) if variable.gaps else signal
-        ways = [(signal, [f"{len(gaps)} empty row(s) left out"] * bool(gaps))]
-        if len(signal) == len(table.whole):
-            for lost in filter(None, ([gap for gap in gaps if gap], gaps)):
-                ways.append(
-                    (np.insert(rows, lost, np.nan, 0), [f"{len(lost)} empty row(s) as lost"])
+    def _placing(self, table: Columns, chosen: bool, framing: Framing) -> Placing:
+        channels, variable, rows = self.channels, table.variable, len(table.values)
+        if channels.trigger is not None:  # It marks each pattern itself.
+            return Placing()
+        markers = table.markers(chosen)
+        stamps = variable.table.stamps if variable.table else {}
+        markers += [Marker(f"column {name!r}", Label.TIME, stamp) for name, stamp in stamps.items()]
+        for other in self.every:
+            label = label_of(other.name.split("/")[-1:])
+            if other is not variable and label and math.prod(other.shape) == rows:
+                values = self._load(other).ravel() if self._is_axis(other) else np.empty(0)
+                markers.append(Marker(f"variable {other.name}", label, values))
+        if channels.times is not None:
+            markers = [m for m in markers if m.label not in (None, Label.SHORT, Label.TIME)]
+        if channels.samples_per_pattern:
+            period, shown = round(framing.count * channels.samples_per_pattern), None
+        else:
+            period, shown = table.rows_of_a_frame(chosen), framing.schedule
+        try:
+            return place_rows(rows, period, markers, variable.table, shown)
+        except AmbiguousError as error:
+            raise AmbiguousError(f"{variable}: {error}") from None
+
+    def _framed(
+        self,
+        variable: Variable,
+        signal: Array,
+        beside: Mapping[str, Array],
+        framing: Framing,
+        notes: list[str],
+    ) -> Buckets:
+        """Cut a raw trace, put the buckets into frames, and divide by the reference."""
+        name, channels = str(variable), self.channels
+        if signal.ndim == 1 and any(other.missing for other in self.every):
+            # The channels of a cut-off file end at different places.
+            length = min(map(len, [signal, *beside.values()]))
+            signal, beside = signal[:length], {role: v[:length] for role, v in beside.items()}
+        for role, values in beside.items():
+            if values.size != signal.size:
+                raise InputError(
+                    f"{name}: has {signal.size} values, but there are {values.size} for its "
+                    f"{role}; check that they belong together"
                 )
-        heading = bool(variable.choice) and not any(variable.labels) and len(signal) > 1
-        if (
-            heading := heading
-            and (first == np.arange(first.size)).all()
-            and not is_clock(table.whole[:, 0])
-        ):
-            ways.append((signal[1:], ["the first row as a heading"]))
-        results, errors = [], []
-        for values, words in ways:
-            try:
-                results.append(finish(values, [*notes, *words]))
-            except InputError as error:
-                errors.append(error)
-            if results and not _is_partial(results[-1][1]):
-                return results[-1]
-        if not results:
-            raise errors[0]
-        if heading or any(
-            gap * first.size % results[0][0].shape[-1]
-            for gap in gaps
-            if signal.ndim > 1 or first.size == 1
-        ):
-            doubt = (
-                "first row may be a heading or buckets"
-                if heading
-                else "empty lines may be lost buckets or nothing"
-            )
-            raise AmbiguousError(
-                f"{variable}: its {doubt}, and neither gives whole frames; "
-                + ("give it a heading in words" if heading else "write NaN in them, or delete them")
-            )
-        return results[0]
-
-    def _channel(self, table: Columns, key: Any) -> Array | None:
-        """The trigger or the reference: a column, another variable, a file or an array."""
-        if key is None:
-            return None
-        if found := self._siblings(key):
-            return self._load(only(found, str(key)))
-        if is_path(key) and os.path.isfile(split_variable(key)[0]):
-            return read_array(key, "reference")
-        if not isinstance(key, str | int):
-            return as_array(key, "the trigger or reference")
-        table.taken.append(index := table.find(key))
-        return table.values[:, index]
+        if self.full_scale is not None:
+            signal = np.where(np.abs(signal) >= self.full_scale * (1 - 1e-7), np.nan, signal)
+        if channels.raw:
+            signal, beside, words = self._cut(name, signal, beside, framing.count)
+            notes = [*notes, words]
+        buckets, more = framing.arrange(signal, name)
+        framed = {role: framing.arrange(values, name)[0] for role, values in beside.items()}
+        framed = {role: v.reshape(buckets.shape).astype(float) for role, v in framed.items()}
+        if "reference" in framed:
+            buckets = buckets / _relative(name, framed["reference"])
+            more = [*more, "divided by the reference"]
+        padded = buckets.size > signal.size
+        return Buckets(buckets, framed.get("times"), [*notes, *more], [], padded)
 
     def _cut(
-        self, name: str, signal: Array, trigger: Array | None, reference: Array | None, count: int
-    ) -> tuple[Array, Array | None, str]:
+        self, name: str, signal: Array, beside: Mapping[str, Array], count: int
+    ) -> tuple[Array, dict[str, Array], str]:
         channels, signal = self.channels, signal.astype(float).ravel()
-        if any(other is not None and other.size != signal.size for other in (trigger, reference)):
-            raise InputError(
-                f"{name}: the trigger or reference is not as long as the trace; check it"
-            )
+        others = {role: values.astype(float).ravel() for role, values in beside.items()}
         try:
-            if trigger is None:
+            if (trigger := others.pop("trigger", None)) is None:
                 period = channels.samples_per_pattern or 1
                 spans, words = traces.even_spans(len(signal), period), f"every {period:g} samples"
             else:
-                spans, words = traces.triggered_spans(
-                    signal, trigger.astype(float).ravel(), channels.edge, count
-                )
+                spans, words = traces.triggered_spans(signal, trigger, channels.edge, count)
             skip = channels.skip or 0
-            watched = (
-                None
-                if reference is None
-                else traces.average(reference.astype(float).ravel(), spans, skip)
-            )
-            return (
-                traces.average(signal, spans, skip),
-                watched,
-                f"{len(spans[0])} buckets cut {words}",
-            )
+            means = {role: traces.average(values, spans, skip) for role, values in others.items()}
+            buckets = traces.average(signal, spans, skip)
         except InputError as error:
             raise type(error)(f"{name}: {error}") from None
+        return buckets, means, f"{len(buckets)} buckets cut {words}"
 
 
-def _relative(
-    name: str, reference: Array, buckets: Array, signal: Array, arrange: Arrange
-) -> Array:
-    """The reference in the buckets' shape, over its mean so that their units stay."""
-    if reference.size != signal.size:
-        raise InputError(
-            f"{name}: the reference has {reference.size} values for {signal.size}; check it"
-        )
-    watched = arrange(
-        reference.reshape(signal.shape) if reference.ndim != signal.ndim else reference, name
-    )[0]
-    watched = watched.reshape(buckets.shape).astype(float)
-    known = watched[np.isfinite(watched)]
+def _is_vector(shape: tuple[int, ...]) -> bool:
+    return math.prod(shape) == max(shape, default=1)
+
+
+def _spread(values: Array, rows: Array, choice: Choice) -> Array:
+    """A companion with one value for each row gives it to each of the row's buckets."""
+    if values.shape == rows.shape[:1] or values.shape == rows.shape:
+        return choice.of(np.broadcast_to(values.reshape(len(rows), -1), rows.shape))
+    return values
+
+
+def _relative(name: str, reference: Array) -> Array:
+    """The reference over its mean, so that the buckets keep their units."""
+    known = reference[np.isfinite(reference)]
     if not known.size or not abs(known.mean()) > known.std() / 2:
         raise InputError(f"{name}: the reference is near zero or changes sign; check which it is")
-    share = watched / known.mean()
+    share = reference / known.mean()
     return np.where(share > 0.02, share, np.nan)  # With the source off, a bucket says nothing.
-
-
-def _is_partial(notes: list[str]) -> bool:
-    return any(note.startswith("the last frame") for note in notes)
-
-
-def _is_axis(variable: Variable, load: Callable[[Variable], Array]) -> bool:
-    """True for a vector of times beside the buckets."""
-    vector = math.prod(variable.shape) == max(variable.shape, default=1)
-    return (
-        vector
-        and bool(variable.name)
-        and is_clock(load(variable).ravel(), variable.name.split("/")[-1:])
-    )

@@ -1,20 +1,11 @@
 """From an array of any likely shape to frames of buckets."""
 
-import re
-from collections.abc import Sequence
-
 import numpy as np
 
 from dynghost.errors import InputError, dimensions
 from dynghost.files.arrays import Array
 from dynghost.patterns import Schedule
 from dynghost.patterns.grids import Shape
-
-_CLOCK = re.compile(
-    r"(t|s|ms|us|x|n|i|#|no\.?|nr\.?|id|idx|index|unnamed.*|time.*|.*time|zeit|seconds?|x-axis"
-    r"|(frame|sample|pattern)[ _]?(no\.?|number|index|id)?)\s*([(\[/].*|_m?u?s)?",
-    re.IGNORECASE,
-)
 
 
 def in_frames(
@@ -61,31 +52,6 @@ def in_frames(
 def for_schedule(values: Array, name: str, schedule: Schedule) -> tuple[Array, list[str]]:
     table = schedule.shape if schedule.table else None
     return in_frames(values, name, schedule.count, schedule.steps, table)
-
-
-def is_clock(column: Array, labels: Sequence[str] = ()) -> bool:
-    """True for a time or an index: by its name, or because it counts evenly.
-
-    >>> is_clock(np.array([0, 1, 2, 0, 1, 2])), is_clock(np.array([3, 1, 4, 1, 5, 9]))
-    (True, False)
-    """
-    column = column.astype(float)
-    if not np.isfinite(column).all():
-        return False
-    steps = np.diff(column)
-    rising = bool((steps >= 0).all())
-    if any(_CLOCK.fullmatch(label) for label in labels[:1]):
-        return len(steps) == 0 or bool((steps >= 0).mean() > 0.7)
-    if len(steps) == 0:
-        return False
-    counts = column[0] in (0, 1) and steps.any()
-    if counts and (((steps == 1) | (column[1:] == column[0])).all() and (steps == 1).mean() > 0.7):
-        return True
-    if counts and rising and steps.max() == 1 and (column % 1 == 0).all():
-        return True
-    usual = np.median(steps)
-    even = usual > 0 and len(steps) > 1 and np.abs(steps - usual).max() < 0.25 * usual
-    return bool(even or (rising and usual > 0 and len(steps) >= 24))
 
 
 def _unevenness(values: Array, steps: int) -> float:

@@ -11,10 +11,14 @@ import numpy as np
 
 from dynghost.errors import InputError
 from dynghost.files.arrays import Array
+from dynghost.files.cells import is_date, is_failure, is_lost, is_unit
 
 _PATIENCE = 5
 """Clean lines of another length, before that is taken for the wrong patterns."""
-_HEADING = re.compile(r"^[^\W\d]|[^\W\d]{2}|^[-=* ]+$|^\d{4}-\d\d-\d\d|\d:\d\d")
+_WORDS = re.compile(
+    r"[^\W\d]{3}|^[-=* ]+$|^([^\W\d]{1,2}\d{0,4}( ?[(\[].{1,3}[)\]])?([,;\t ]+|$))+$"
+)
+"""Words, a rule, or short names such as b0,b1."""
 _LONGEST_HEADING = 200
 _RISING = 9
 """Lines such as 10,82 whose first part rises, before that is taken for a time."""
@@ -30,14 +34,15 @@ class Lines:
         self.name, self.count, self.whole = name, count, whole
         self.garbled = self.heading = self.width = 0
         self.pending: list[float] = []
-        self._decode = codecs.getincrementaldecoder("utf-8-sig")("replace").decode
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._start = b""
         self._texts: list[str] = []
         self._line = ""
         self._rest, self._early = "", list[list[float | None]]()
 
     def feed(self, data: bytes) -> Array:
         """The frames (n, M) that `data` completes. Empty data ends the last line."""
-        text = self._rest + self._decode(data, not data)
+        text = self._rest + self._decode(data)
         *lines, self._rest = re.split("[\r\n]", text if data else text + "\n")
         if len(self._rest) > 100 * self.count + 1000:
             self._rest = "0?"  # It stays one garbled line, however long.
@@ -47,20 +52,36 @@ class Lines:
             ):
                 self._take(line)
         if not data and not self.width and self._line:
-            if not self._early or any(None in cells or len(cells) > 1 for cells in self._early):
+            clean = [len(cells) for cells in self._early if None not in cells]
+            if set(clean) != {1}:
                 raise self._unreadable()
             self._place(self._early, 1)
         done = len(self.pending) - len(self.pending) % self.count
         frames, self.pending = np.array(self.pending[:done]), self.pending[done:]
         return frames.reshape(-1, self.count)
 
+    def _decode(self, data: bytes) -> str:
+        ended = not data
+        if self._decoder is None:
+            data = self._start = self._start + data
+            if len(data) < 2 and not ended:
+                return ""
+            # Windows PowerShell writes UTF-16, and says so in the first two bytes.
+            wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            self._decoder = codecs.getincrementaldecoder("utf-16" if wide else "utf-8-sig")(
+                "replace"
+            )
+        return self._decoder.decode(data, ended)
+
     def _take(self, line: str) -> None:
         values = [self._number(cell) for cell in self._cells(line)]
         if self.width:
             return self._place([values], self.width)
         self._line = line
-        if not self._early and None in values and _HEADING.search(line):
-            self.heading += 1
+        begun = any(None not in cells for cells in self._early)
+        if not begun and None in values and _is_heading(line):
+            # What stood above it was no bucket either, such as a serial port's noise at the start.
+            self.heading, self._early = self.heading + 1 + len(self._early), []
             if self.heading > _LONGEST_HEADING:
                 raise self._unreadable()
             return
@@ -125,12 +146,26 @@ class Lines:
     def _unreadable(self) -> InputError:
         values = [self._number(cell) for cell in self._cells(self._line)]
         cause = (
-            f"its lines, such as {self._line[:40]!r}, are not plain numbers in UTF-8"
+            f"its lines, such as {self._line[:40]!r}, are not plain numbers"
             if None in values
             else f"its lines have {len(values)} value(s), but there are {self.count} patterns"
         )
         kind = "whole counts" if self.whole else "numbers"
         return InputError(f"{self.name}: {cause}; send {kind} alone, one or {self.count} a line")
+
+
+def _is_heading(line: str) -> bool:
+    """False for a reading that went wrong, whose place must be kept."""
+    first = re.split(r"[,;\t]", line)[0]
+    if is_failure(first) or is_lost(first):
+        return False
+    if is_date(line):
+        return True
+    # A number at the start is a reading, unless it begins a sentence.
+    sentence = re.match(r"\d+ [^\W\d]{3}", line) and not is_unit(line.split()[1])
+    if not sentence and re.match(r"[-+]?\.?\d", line):
+        return False
+    return bool(_WORDS.search(line))
 
 
 def from_pipe(descriptor: int) -> Iterator[bytes]:

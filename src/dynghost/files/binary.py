@@ -1,0 +1,107 @@
+"""Arrays in NumPy's formats, in HDF5, and as raw binary numbers."""
+
+import zipfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dynghost.errors import InputError
+from dynghost.files.hdf5 import open_hdf5
+from dynghost.files.variables import Array, Hints, Index, Variable, read_once
+
+
+def read_npy(path: Path, hints: Hints) -> Iterator[Variable]:
+    """The one array."""
+
+    def fetch(index: Index) -> Array:
+        # Mapping checks the header against the file's length, and can't unpickle.
+        return np.array(np.lib.format.open_memmap(path, mode="r")[index])
+
+    with path.open("rb") as file:
+        yield Variable(str(path), "", *_npy_header(file), fetch, True)
+
+
+def read_npz(path: Path, hints: Hints) -> Iterator[Variable]:
+    """Each array of the archive."""
+
+    def load(member: str) -> Array:
+        with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.namelist():
+            with archive.open(member) as file:
+                header = _npy_header(file)
+            fetch = read_once(partial(load, member))
+            yield Variable(str(path), member.removesuffix(".npy"), *header, fetch)
+
+
+def read_hdf5(path: Path, hints: Hints) -> Iterator[Variable]:
+    """Each dataset, named by its path."""
+    with open_hdf5(path) as file:
+        for name, dataset in datasets(path, file):
+            yield dataset_variable(path, name, dataset)
+
+
+def datasets(path: Path, group: Any) -> Iterator[tuple[str, Any]]:
+    """The datasets in an HDF5 group and below it. Links to other files are not followed."""
+    names: list[str] = []
+    group.visit(names.append)
+    for name in names:
+        if hasattr(item := group[name], "dtype") and hasattr(item, "shape"):
+            if item.external or item.is_virtual:
+                raise InputError(f"{path}: {name} lies in other files; save it in one")
+            yield name, item
+
+
+def dataset_variable(path: Path, name: str, dataset: Any, backwards: bool = False) -> Variable:
+    """An HDF5 dataset that is read in parts. `backwards` reverses its axes, as MATLAB's are."""
+    order = -1 if backwards else 1
+    shape = (0,) if dataset.shape is None else dataset.shape[::order]
+
+    def fetch(index: Index) -> Array:
+        # Within the shape that was listed: another program may be adding to it.
+        parts = (*index, *[slice(None)] * (len(shape) - len(index)))
+        within = tuple(slice(*part.indices(side)) for part, side in zip(parts, shape, strict=True))
+        with open_hdf5(path) as file:
+            values = np.asarray(file[name][within[::order]])
+        return values.T if backwards else values
+
+    return Variable(str(path), name, shape, dataset.dtype, fetch, True)
+
+
+def read_raw(path: Path, name: Any) -> Variable:
+    """A file of nothing but numbers, of NumPy's type `name`. "2int16" has two channels in turn."""
+    try:
+        dtype = np.dtype(name.strip().lower() if isinstance(name, str) else name)
+    except (TypeError, ValueError, SyntaxError):
+        dtype = np.dtype(object)
+    if dtype.base.kind not in "iuf" or not dtype.itemsize or dtype.ndim > 1:
+        raise InputError(
+            f"dtype must be a type of number such as int16, float32, '>f8' for big-endian or "
+            f"2int16 for two channels, not {name!r}"
+        )
+    rows, rest = divmod(size := path.stat().st_size, dtype.itemsize)
+    if rest:
+        raise InputError(
+            f"{path}: its {size} bytes are no multiple of the {dtype.itemsize} of {name}; "
+            "check --dtype, and that the file has no header"
+        )
+    order = "big" if dtype.base.str.startswith(">") else "little"
+    return Variable(
+        str(path),
+        "",
+        (rows, *dtype.shape),
+        dtype.base,
+        read_once(lambda: np.fromfile(path, dtype, rows)),
+        notes=[f"raw {dtype.base.name}, {order}-endian"],
+    )
+
+
+def _npy_header(file: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    old = np.lib.format.read_magic(file) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+    return read(file)[::2]

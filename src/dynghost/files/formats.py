@@ -1,0 +1,46 @@
+"""From a file's suffix to its reader. Each loads its library only when a file needs it."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from dynghost.errors import InputError
+from dynghost.files import binary, labview, matlab, stacks, text
+from dynghost.files.access import STILL_SUFFIXES, TIFF_SUFFIXES, reading
+from dynghost.files.variables import Hints, Variable
+
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
+READERS: Mapping[str, Callable[[Path, Hints], Iterable[Variable]]] = {
+    ".npy": binary.read_npy,
+    ".npz": binary.read_npz,
+    ".mat": matlab.read_mat,
+    ".h5": binary.read_hdf5,
+    ".hdf5": binary.read_hdf5,
+    ".tdms": labview.read_tdms,
+    ".lvm": labview.read_lvm,
+    **dict.fromkeys(TIFF_SUFFIXES, stacks.read_tiff),
+    **dict.fromkeys(TEXT_SUFFIXES, text.read_text),
+}
+
+
+def list_variables(path: Path, hints: Hints) -> list[Variable]:
+    """The arrays of a file, or a folder's pictures as one stack."""
+    suffix = path.suffix.lower()
+    if os.path.isdir(path):
+        return [stacks.read_folder(path, hints)]
+    with reading(path, f"a {suffix} file"):
+        if hints.dtype is not None and (suffix not in READERS or suffix in (".dat", ".txt")):
+            return [binary.read_raw(path, hints.dtype)]
+        if suffix in STILL_SUFFIXES and hints.bits == 24:
+            return [stacks.read_stack(path, [path], hints)]
+        if suffix == ".bmp":
+            raise InputError(f"{path}: is one picture; if it packs 24 patterns, add --bits 24")
+        if suffix not in READERS:
+            raise InputError(
+                f"{path}: unknown format; save it as one of {', '.join(READERS)}, "
+                "or for raw binary buckets give --dtype"
+            )
+        found = list(READERS[suffix](path, hints))
+    if not found:
+        raise InputError(f"{path}: holds no arrays; save it again with its data")
+    return found
