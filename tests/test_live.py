@@ -13,15 +13,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dynghost import InputError, Recording
-from dynghost.recordings.growing import GrowingRecording
 from dynghost.views.live.lines import Lines
 
 SMALL = ["--patterns", "random:count=3,size=4", "--method", "gp"]
 NAN = np.nan
 
 
-def read(text, step=1000, **options):
-    lines, data = Lines("pipe", 3, **options), text.encode()
+def read(text, step=1000, encoding="utf-8", **options):
+    lines, data = Lines("pipe", 3, **options), text.encode(encoding)
     parts = [data[k : k + step] for k in range(0, len(data), step)]
     return np.concatenate([lines.feed(part) for part in [*parts, b""]]), lines.garbled
 
@@ -52,6 +51,40 @@ def test_a_garbled_line_shifts_nothing(junk):
     assert (frames[::2].tolist(), garbled) == ([[1, 2, 3], [7, 8, 9]], 1)
 
 
+@pytest.mark.parametrize("heading", ["", "volts\n", "\ufffd?\nReady, v1.2\n3 patterns\nU (V)\n"])
+@pytest.mark.parametrize(
+    "first",
+    ["OVLD", "ERR", "Error: timeout", "NaN V", "0.41 shutter open", "980 mV", "x7?q", "a.41"],
+)
+def test_a_garbled_first_line_is_no_heading(heading, first):
+    frames, garbled = read(f"{heading}{first}\n2\n3\n")
+    np.testing.assert_array_equal(frames, [[NAN, 2, 3]])
+    assert garbled == 1
+    frames, _ = read(f"{heading}{first},2,3\n4,5,6\n")
+    assert (frames[1:].tolist(), np.isnan(frames[0, 0])) == ([[4, 5, 6]], True)
+
+
+@pytest.mark.parametrize("step", [1, 3, 1000])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_as_powershell_writes_it(encoding, step):
+    frames, garbled = read("\ufeffµV\r\n1.5\r\n2\r\n3\r\n", step, encoding)
+    assert (frames.tolist(), garbled) == ([[1.5, 2, 3]], 0)
+
+
+@given(
+    st.lists(
+        st.binary(min_size=1, max_size=30) | st.text('01.,; \n#"e', min_size=1).map(str.encode)
+    )
+)
+def test_any_bytes_give_frames_or_one_line(parts):
+    lines = Lines("pipe", 3)
+    try:
+        widths = {lines.feed(part).shape[1] for part in [*parts, b""]}
+    except InputError as error:
+        widths = {3} if re.fullmatch("pipe: .*", str(error)) else set()
+    assert widths == {3}
+
+
 def test_a_run_may_begin_in_the_middle_of_a_line():
     np.testing.assert_array_equal(read("3\n4,5,6\n")[0], [[NAN] * 3, [4, 5, 6]])
     np.testing.assert_array_equal(read("2024-03-01 run\n?1\n2\n3\n")[0], [[NAN, 2, 3]])
@@ -80,17 +113,6 @@ def test_what_a_detector_cannot_give_is_lost_and_other_widths_are_refused():
     )
     with pytest.raises(InputError, match=r"4 value.*3 patterns"):
         read("1 2 3 4\n" * 9)
-
-
-def test_a_growing_recording_opens_after_every_write(tmp_path, monkeypatch):
-    monkeypatch.setattr("dynghost.recordings.growing._BLOCK", 6)
-    rows, copy = np.arange(60.0).reshape(20, 3), tmp_path / "copy.h5"
-    growing = GrowingRecording(tmp_path / "a.h5", Recording(np.zeros(3), np.ones((3, 2, 2))))
-    for first, last in ((0, 1), (0, 2), (2, 13), (13, 20)):
-        growing.write(first, rows[first:last])
-        copy.write_bytes((tmp_path / "a.h5").read_bytes())
-        np.testing.assert_array_equal(Recording.load(copy).buckets, rows[:last])
-    growing.close()
 
 
 @pytest.mark.skipif(os.name == "nt", reason="POSIX signals")

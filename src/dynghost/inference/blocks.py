@@ -77,7 +77,9 @@ class Independent(Solver):
                 white = factor * part if part.shape[1] == 1 else factor @ part
                 quadratic += float(white.square().sum())
                 log_det -= 2 * float(factor.diagonal(0, 1, 2).log().nan_to_num(neginf=0).sum())
-            return Evidence(quadratic, len(buckets) * log_det, columns.numel() - len(buckets) * self.data.lost)
+            return Evidence(
+                quadratic, len(buckets) * log_det, columns.numel() - len(buckets) * self.data.lost
+            )
 
         return evidence
 
@@ -99,4 +101,6 @@ class Independent(Solver):
             lags = times[buckets][:, None] - times[buckets][..., None]
             return energies[patterns, None, None] * prior.correlation(lags)
 
-        return self.latest("factors", prior, lambda: self._blocks.factor(signal, self.noise(prior).flatten()))
+        return self.latest(
+            "factors", prior, lambda: self._blocks.factor(signal, self.noise(prior).flatten())
+        )

@@ -88,7 +88,9 @@ def glitches(posterior: Posterior) -> list[Doubt]:
         typical = others.nanquantile(0.75) if known else math.inf if posterior.rig.coherent else 0
         if size > _GLITCH and errors[frame, column] > _GLITCH * typical:
             number = data.first + frame
-            return [Doubt(Kind.GLITCH, f"bucket {column} of frame {number}", range(number, number + 1))]
+            return [
+                Doubt(Kind.GLITCH, f"bucket {column} of frame {number}", range(number, number + 1))
+            ]
     return []
 
 
@@ -115,7 +117,9 @@ def _as_points(rig: Rig, frame: Measurements) -> Callable[[Measurements], float]
         residual, basis = frame.values[0, 0] / frame.values.abs().max(), level
         for _ in range(_POINTS):
             residual = residual - basis @ (basis.T @ residual)
-            basis = torch.linalg.qr(torch.column_stack([basis, atoms[:, (residual @ atoms).abs().argmax()]])).Q
+            basis = torch.linalg.qr(
+                torch.column_stack([basis, atoms[:, (residual @ atoms).abs().argmax()]])
+            ).Q
         residual = residual - basis @ (basis.T @ residual)
         return frame.count * math.log(float(residual.square().sum()) + 1e-24) / 1.5
 

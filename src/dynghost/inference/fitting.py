@@ -108,12 +108,16 @@ def _sequential(
     slope = 0.0
     if not told and len(data) > 1 and (quick or rig.coherent):
         excerpt = data.brightest(min(16, max(3, 1504 // data.count)))
-        slope = _slope(frozen.solvers if quick else [choose_solver(rig, excerpt, fit.prior, False)], fit)
+        slope = _slope(
+            frozen.solvers if quick else [choose_solver(rig, excerpt, fit.prior, False)], fit
+        )
     if rig.coherent:
         # Only the few correlations between such patterns show the timing, and a sample has too few.
         prior = fit.prior._replace(duration=max(fit.prior.duration, 4.0 if len(data) == 1 else 1.0))
         return (fit._replace(prior=prior, sequential=True), frozen) if told or slope > 0.5 else None
-    fast = data.count >= LONG_LIST and fit.prior.duration <= 1 and fit.prior.noise > GRID["noise"][16]
+    fast = (
+        data.count >= LONG_LIST and fit.prior.duration <= 1 and fit.prior.noise > GRID["noise"][16]
+    )
     if not (told or slope > 0.25 or fast or not (quick or len(data) == 1)):
         return None
     likelihood = samples.in_time(rig, data, sequential=True)
@@ -123,7 +127,9 @@ def _sequential(
     if not told and slope <= 0.5:
         sample = likelihood.solvers[0]
         rival = Likelihood([type(sample)(rig, sample.data, False, sample.sample)], data.noise)
-        if rival(rival.climb(fit.prior, noise=4, duration=2)) < found.cost + _EVIDENCE * (slope == 0):
+        if rival(rival.climb(fit.prior, noise=4, duration=2)) < found.cost + _EVIDENCE * (
+            slope == 0
+        ):
             return None
     return found, likelihood
 

@@ -65,18 +65,28 @@ class Iterative(Solver):
         (patterns, places), seen = self.patterns, self.data.seen
         sizes = (patterns.energies(prior)[places] + self.noise(prior))[seen]
         order, shares = sizes.argsort(), self.draw(prior).alpha_squared[seen] * sizes
-        pooled = functional.avg_pool1d(shares[order][None], 2 * _POOLED + 1, 1, _POOLED, False, False)
+        pooled = functional.avg_pool1d(
+            shares[order][None], 2 * _POOLED + 1, 1, _POOLED, False, False
+        )
         precision = torch.empty_like(sizes).scatter(0, order, pooled[0]) / sizes
         return torch.zeros_like(self.data.weights).masked_scatter(seen, precision)
 
     def draw(self, prior: Prior) -> Draw:
         def make() -> Draw:
             rig, exposure, generator = self.rig, self.exposure(prior), torch.Generator()
-            deviations, count = self._variances(prior).sqrt(), -(-_DRAWN_BUCKETS // self.data.seen.numel())
-            white = torch.randn(min(count, 16), *deviations.shape, generator=generator.manual_seed(0))
+            deviations, count = (
+                self._variances(prior).sqrt(),
+                -(-_DRAWN_BUCKETS // self.data.seen.numel()),
+            )
+            white = torch.randn(
+                min(count, 16), *deviations.shape, generator=generator.manual_seed(0)
+            )
             scenes = _along_time(self._time_modes(prior)[1], white * deviations.float())
             noise = torch.randn(len(white), *self.data.seen.shape, generator=generator)
-            buckets = exposure.forward(scenes.to(self.precision_needed)) + noise * self.noise(prior).sqrt()
+            buckets = (
+                exposure.forward(scenes.to(self.precision_needed))
+                + noise * self.noise(prior).sqrt()
+            )
             found = self.solve(prior, buckets)
             errors = rig.at_nodes(scenes[:, exposure.frames] - found.mean(slice(None)), 32)
             unseen = rig.spectrum(prior, rig.shape).sum() - rig.spectrum(prior).sum()
@@ -97,7 +107,9 @@ class Iterative(Solver):
         """With about two knots in a correlation time, and at least one a frame."""
         steps = min(math.ceil(2 / max(prior.duration, 0.1)), 8) * self.sequential
         patterns, places = self.patterns
-        return self.latest("exposure", steps, lambda: Exposure(patterns.operator, places, self.data, steps))
+        return self.latest(
+            "exposure", steps, lambda: Exposure(patterns.operator, places, self.data, steps)
+        )
 
     def _time_modes(self, prior: Prior) -> tuple[Tensor, Tensor]:
         return prior.time_modes(self.exposure(prior).knots)
@@ -117,7 +129,11 @@ class InBuckets(Iterative):
 
     def _solve(self, prior: Prior, buckets: Tensor) -> tuple[Tensor, Tensor, Tensor, bool]:
         strong, heavy, fine, factors, core = self.latest("split", prior, lambda: self._split(prior))
-        exposure, in_time, noise = self.exposure(prior), self._time_modes(prior)[1], self.noise(prior)
+        exposure, in_time, noise = (
+            self.exposure(prior),
+            self._time_modes(prior)[1],
+            self.noise(prior),
+        )
 
         def whiten(values: Tensor) -> Tensor:
             return self._blocks.multiply(factors, values.flatten(1).T).T
@@ -137,7 +153,9 @@ class InBuckets(Iterative):
             weights = torch.cholesky_solve((residual @ heavy).T, core).T
             return residual.addmm(weights, heavy.T, alpha=-1)
 
-        white, converged = conjugate_gradients(apply, whiten(buckets), precondition, TOLERANCE, ITERATIONS)
+        white, converged = conjugate_gradients(
+            apply, whiten(buckets), precondition, TOLERANCE, ITERATIONS
+        )
         weights = weak(alpha := to_alpha(white))
         deviations = self._variances(prior).flatten()[strong].sqrt()
         weights.flatten(1)[:, strong] = (white @ heavy * deviations).float()
@@ -157,7 +175,9 @@ class InBuckets(Iterative):
         rank = min(2048, round(math.sqrt(RANK_WORK * work * modes / buckets)), 2**25 // buckets + 8)
         coarse, coarsest = patterns.coarse(min(rank, modes)), self.rig.coarsest(rank)
         candidates = variances.flatten(1)[:, coarsest]
-        chosen = (candidates * coarse.square().sum(0)).flatten().topk(min(rank, candidates.numel()))[1]
+        chosen = (
+            (candidates * coarse.square().sum(0)).flatten().topk(min(rank, candidates.numel()))[1]
+        )
         when, where = chosen // len(coarsest), chosen % len(coarsest)
         features = self.exposure(prior).at_buckets(in_time)
         heavy = (coarse[:, where] * candidates.flatten()[chosen].sqrt())[places.flatten()]
@@ -206,15 +226,24 @@ class InModes(Iterative):
         return self.data.one_set and self.data.count >= math.prod(self.rig.shape)
 
     def _solve(self, prior: Prior, buckets: Tensor) -> tuple[Tensor, Tensor, Tensor, bool]:
-        exposure, in_time, dtype = self.exposure(prior), self._time_modes(prior)[1], self.precision_needed
-        deviations, precision = self._variances(prior).sqrt().to(dtype), self.known(1 / self.noise(prior))
+        exposure, in_time, dtype = (
+            self.exposure(prior),
+            self._time_modes(prior)[1],
+            self.precision_needed,
+        )
+        deviations, precision = (
+            self._variances(prior).sqrt().to(dtype),
+            self.known(1 / self.noise(prior)),
+        )
         inverse = 1 / (1 + self._gains(prior) / self._crowding(prior)).to(dtype)
 
         def forward(white: Tensor) -> Tensor:
             return exposure.forward(_along_time(in_time, white * deviations))
 
         def adjoint(values: Tensor) -> Tensor:
-            return _along_time(in_time.T, exposure.adjoint((values * precision).to(dtype))).mul_(deviations)
+            return _along_time(in_time.T, exposure.adjoint((values * precision).to(dtype))).mul_(
+                deviations
+            )
 
         def amplitude(white: Tensor) -> Tensor:
             """xᵀ C⁻¹ x is about the amplitude times the number of modes that are resolved."""
@@ -236,7 +265,10 @@ class InModes(Iterative):
         """Each mode's signal over its noise, if it were the only one: (K, *modes)."""
 
         def make() -> Tensor:
-            patterns, features = self.patterns[0], self.exposure(prior).at_buckets(self._time_modes(prior)[1])
+            patterns, features = (
+                self.patterns[0],
+                self.exposure(prior).at_buckets(self._time_modes(prior)[1]),
+            )
             energies = torch.ones(self.rig.modes, dtype=torch.float64)
             energies[0, 0] = level = float(patterns.totals.square().mean())
             energies.flatten()[1:] = (self.rig.unit - level) / max(energies.numel() - 1, 1)

@@ -54,7 +54,9 @@ class Kronecker(Solver):
         @cache
         def turned(prior: Prior) -> tuple[Array, Array]:
             (times, in_time), (values, in_space) = self._axes(prior)
-            return (in_time.T @ (filled @ in_space)).numpy(), np.outer(times.numpy(), values.numpy())
+            return (in_time.T @ (filled @ in_space)).numpy(), np.outer(
+                times.numpy(), values.numpy()
+            )
 
         def evidence(prior: Prior) -> Evidence:
             parts, signal = turned(prior._replace(noise=0))
@@ -64,7 +66,9 @@ class Kronecker(Solver):
             if lost:
                 (_, in_time), (_, in_space) = self._axes(prior)
                 factor, (frames, columns) = self._lost_factor(prior), self._lost
-                at_lost = ((in_time @ torch.from_numpy(weighted))[:, frames] * in_space[columns]).sum(2)
+                at_lost = (
+                    (in_time @ torch.from_numpy(weighted))[:, frames] * in_space[columns]
+                ).sum(2)
                 white = torch.linalg.solve_triangular(factor, at_lost.T, upper=False)
                 quadratic = max(quadratic - float(white.square().sum()), 0)
                 log_det += 2 * float(factor.diagonal().log().sum())

@@ -105,7 +105,9 @@ def in_space(rig: Rig, data: Measurements) -> Likelihood:
     """Of a sample that shows the spatial prior, with each frame on its own."""
     if rig.coherent and not (data.one_set and data.count <= SAMPLE):
         frames = 2 if data.one_set else max(2, 4096 // data.count)
-        return Likelihood([Independent(rig, piece) for piece in _pieces(data, 1, frames)], data.noise)
+        return Likelihood(
+            [Independent(rig, piece) for piece in _pieces(data, 1, frames)], data.noise
+        )
     sample, part = data.select(slice(None), _columns(data, SAMPLE)), data.count > SAMPLE
     if length := _kronecker_length(sample):
         pieces = _pieces(sample, length, 2)
@@ -127,11 +129,15 @@ def in_time(rig: Rig, data: Measurements, sequential: bool = False) -> Likelihoo
         solvers = [Independent(rig, piece)]
     else:
         # Frames ever further apart tell a still background from a slow change.
-        length = max(3, round(SAMPLE / data.count)) if data.one_set else max(6, SAMPLE // data.count)
+        length = (
+            max(3, round(SAMPLE / data.count)) if data.one_set else max(6, SAMPLE // data.count)
+        )
         spread = length < 12 and not data.one_set
         (piece,) = _pieces(data, 17 if spread else length, 1)
         if spread and len(piece) > length:
-            piece = piece.select(torch.tensor([0, 1, 2, 4, 8, 16]).clamp(max=len(piece) - 1).unique())
+            piece = piece.select(
+                torch.tensor([0, 1, 2, 4, 8, 16]).clamp(max=len(piece) - 1).unique()
+            )
         piece = piece.select(slice(None), _columns(piece, SAMPLE // len(piece)))
         solvers = [Cholesky(rig, piece, sequential, not data.one_set or piece.count < data.count)]
     return Likelihood(solvers, data.noise)

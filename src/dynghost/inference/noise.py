@@ -62,7 +62,9 @@ def noise_ceiling(rig: Rig, data: Measurements) -> Ceiling | None:
     blocks = functional.avg_pool2d(detail.square()[None], side, side // 2 + 1).flatten()
     low, high = blocks.quantile(blocks.new_tensor([0.05, 0.25])).tolist()
     # Over Gaussian noise alone, these quantiles of a block's variance lie this far below it.
-    low, high = (v / (1 - z * 2.1 / side + 0.7 * (z / side) ** 2) for v, z in ((low, 1.6), (high, 0.7)))
+    low, high = (
+        v / (1 - z * 2.1 / side + 0.7 * (z / side) ** 2) for v, z in ((low, 1.6), (high, 0.7))
+    )
     variance = min(high * unit**2 * norm, 4 * float(buckets.square().median()))
     # The kurtosis of a random test scene, uniform or binary, is below a Gaussian's 3.
     rough = (picture - functional.avg_pool2d(picture[None], 5, 1, 2, False, False)[0]).double()

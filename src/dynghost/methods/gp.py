@@ -34,7 +34,9 @@ class GaussianProcess(Method):
         super().__init__(schedule)
         self.rig = rig = Rig(schedule)
         # Where that is quick, every prior is prepared now. Otherwise each waits to be needed.
-        quick = schedule.count**2 * math.prod(rig.modes) < 5e8 and not isinstance(rig.operator, Fast)
+        quick = schedule.count**2 * math.prod(rig.modes) < 5e8 and not isinstance(
+            rig.operator, Fast
+        )
         if quick and schedule.sets == 1 and schedule.count <= SAMPLE:
             for in_space in itertools.product(GRID["length"], GRID["smoothness"][2:]):
                 rig.select(schedule.numbers(0, 1)[0]).eigen(Prior(*in_space))
@@ -71,7 +73,9 @@ class GaussianProcess(Method):
             TIMINGS[fit.sequential],
             lambda: stuck + glitches(kept) + blank_stretches(kept),
             fit.offset,
-            window=2 ** round(math.log2(count * min(fit.prior.duration, 1) / 4)) if blurred else None,
+            window=2 ** round(math.log2(count * min(fit.prior.duration, 1) / 4))
+            if blurred
+            else None,
         )
 
     def brightness(self, data: Measurements) -> list[float]:

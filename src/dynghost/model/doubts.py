@@ -19,7 +19,9 @@ class Kind(Enum):
         "some buckets between frames {} hold no picture under these patterns; "
         "check for a missed or extra sample there, and that there was enough light"
     )
-    GLITCH = "one bucket is far from what the others predict: {}; if it is a glitch, replace it with NaN"
+    GLITCH = (
+        "one bucket is far from what the others predict: {}; if it is a glitch, replace it with NaN"
+    )
     UNSUITED = (
         "this model doesn't suit the scene ({}) and may draw what isn't there; "
         "use another --model or --method gp, or fine-tune it with `dynghost train --from`"
@@ -33,7 +35,9 @@ class Kind(Enum):
         "up to {} of a frame's buckets are saturated and were left out, "
         "so it may come out too dark; use less light or gain"
     )
-    NO_BUCKETS = "whole frames in a row have no buckets, so their pictures mean nothing; leave them out"
+    NO_BUCKETS = (
+        "whole frames in a row have no buckets, so their pictures mean nothing; leave them out"
+    )
 
 
 class Doubt(NamedTuple):
@@ -57,7 +61,9 @@ def in_words(doubts: Sequence[Doubt], light: Sequence[float], first: int = 0) ->
     """
     least = _DARK * max(light)
     lit = {first + t for t, level in enumerate(light) if level >= least}
-    spans = [d.frames for d in doubts if d.kind is Kind.NO_PICTURE and d.frames and lit & {*d.frames}]
+    spans = [
+        d.frames for d in doubts if d.kind is Kind.NO_PICTURE and d.frames and lit & {*d.frames}
+    ]
     others = [doubt for doubt in doubts if doubt.kind is not Kind.NO_PICTURE]
     if spans and lit <= {frame for span in spans for frame in span}:
         others = [Doubt(Kind.NO_PICTURE)]

@@ -47,7 +47,9 @@ class Measurements:
     @classmethod
     def join(cls, parts: list["Measurements"]) -> "Measurements":
         """Runs of frames, one after another."""
-        columns = zip(*((p.variance, p.numbers, p.frame_times, p.delays) for p in parts), strict=True)
+        columns = zip(
+            *((p.variance, p.numbers, p.frame_times, p.delays) for p in parts), strict=True
+        )
         joined = [None if any(t is None for t in c) else torch.cat(c) for c in columns]
         return cls(torch.cat([p.values for p in parts], 1), *joined, parts[0].first)  # type: ignore[arg-type,call-arg]
 
@@ -96,7 +98,9 @@ class Measurements:
         """When each bucket saw the scene, (T, M): at its own time, or at its frame's."""
         return self.frame_times[:, None] + self.delays * sequential
 
-    def select(self, frames: slice | Tensor, columns: slice | Tensor = slice(None)) -> "Measurements":
+    def select(
+        self, frames: slice | Tensor, columns: slice | Tensor = slice(None)
+    ) -> "Measurements":
         """Some of the frames, and of each the same places."""
         start = frames.indices(len(self))[0] if isinstance(frames, slice) else int(frames[0])
         return Measurements(

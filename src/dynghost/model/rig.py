@@ -136,7 +136,10 @@ class PatternSet:
         def make() -> Tensor:
             places, width = self.rig.coarsest(count), self.rig.modes[1]
             rows, columns = places // width, places % width
-            crop = (torch.eye(n)[: k.max() + 1] for n, k in zip(self.rig.modes, (rows, columns), strict=True))
+            crop = (
+                torch.eye(n)[: k.max() + 1]
+                for n, k in zip(self.rig.modes, (rows, columns), strict=True)
+            )
             small = self.operator.transformed(*crop)
             if small.count <= count or isinstance(small, Dense):
                 return torch.cat([part[:, rows, columns] for part in small.blocks(torch.float64)])
@@ -150,7 +153,9 @@ class PatternSet:
         """The diagonal of A C Aᵀ, (M,), without the `beyond` coarsest modes."""
 
         def make() -> Tensor:
-            spectrum = self.rig.spectrum(prior).flatten().index_fill(0, self.rig.coarsest(beyond), 0)
+            spectrum = (
+                self.rig.spectrum(prior).flatten().index_fill(0, self.rig.coarsest(beyond), 0)
+            )
             return self.operator.energies(spectrum.view(self.rig.modes))
 
         return self.rig.cache((self.key, "energies", prior.in_space, beyond), make)

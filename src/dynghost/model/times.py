@@ -22,7 +22,9 @@ def in_frame_periods(stamps: Array, shape: tuple[int, int, int]) -> tuple[Tensor
     """
     sequences, frames, count = shape
     missing = sequences * frames * count - stamps.size
-    each = count if missing == 0 or (0 < missing < count and stamps.size > frames * sequences) else 1
+    each = (
+        count if missing == 0 or (0 < missing < count and stamps.size > frames * sequences) else 1
+    )
     if each == 1 and stamps.size != sequences * frames:
         raise InputError(
             f"times: has {stamps.size} values for {dimensions(shape)} buckets; "
@@ -31,12 +33,20 @@ def in_frame_periods(stamps: Array, shape: tuple[int, int, int]) -> tuple[Tensor
     # From the first, so that seconds since 1970 keep their digits.
     known = stamps[np.isfinite(stamps)]
     origin = known.min() if known.size else 0
-    flat = np.pad((stamps - origin).astype(float).ravel(), (0, missing * (each > 1)), constant_values=np.nan)
-    times = np.stack([_filled(row) for row in flat.reshape(sequences, -1)]).reshape(sequences, frames, each)
+    flat = np.pad(
+        (stamps - origin).astype(float).ravel(), (0, missing * (each > 1)), constant_values=np.nan
+    )
+    times = np.stack([_filled(row) for row in flat.reshape(sequences, -1)]).reshape(
+        sequences, frames, each
+    )
     middles = times.mean(2)
     if (np.diff(times.reshape(sequences, -1)) < 0).any() or (np.diff(middles) <= 0).any():
-        raise InputError("times: must rise from frame to frame, and never fall; check that they are times")
-    period = np.median(np.diff(middles)) if frames > 1 else np.ptp(times) * count / max(count - 1, 1)
+        raise InputError(
+            "times: must rise from frame to frame, and never fall; check that they are times"
+        )
+    period = (
+        np.median(np.diff(middles)) if frames > 1 else np.ptp(times) * count / max(count - 1, 1)
+    )
     scaled = torch.from_numpy((times - middles[:, :1, None]) / (period or 1))
     return scaled + (delays(count) if each < count else 0), middles + origin
 

@@ -64,7 +64,9 @@ class Fast(Operator):
         dtype = buckets.dtype.to_complex() if self.transform.is_complex else buckets.dtype
         loads = buckets * self.phases.to(dtype)
         table = loads.new_zeros(*loads.shape[:-1], self.transform.size)
-        frames = self.transform.synthesise(table.scatter_add_(-1, self.places.expand_as(loads), loads))
+        frames = self.transform.synthesise(
+            table.scatter_add_(-1, self.places.expand_as(loads), loads)
+        )
         if self.background is None:
             return frames.real
         return frames.real.addcmul(buckets.sum(-1)[..., None, None], self.background.to(buckets))

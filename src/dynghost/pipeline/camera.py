@@ -101,7 +101,9 @@ class Reconstructor:
             blank = Reconstructor(self.schedule, "gp", detector=self.detector, gain=gain)
             self._flat_field = _flat_field(blank, flat)
 
-    def __call__(self, buckets: Any, *, stills: bool | None = None, times: Any = None) -> Reconstruction:
+    def __call__(
+        self, buckets: Any, *, stills: bool | None = None, times: Any = None
+    ) -> Reconstruction:
         """Reconstruct buckets (M,), (T, M), (S, T, M) or a flat stream, with NaN for a lost one.
 
         `times` has a time stamp for each bucket or for each frame, in any unit.
@@ -135,19 +137,32 @@ class Reconstructor:
         guessed = before and self._unseen
         found, recent = _unknown(found, torch.tensor([guessed])), list(self._stream.recent)
         std, misfit = (
-            part and single_precision()(lambda f=part: f()[0].numpy()) for part in (found.std, found.misfit)
+            part and single_precision()(lambda f=part: f()[0].numpy())
+            for part in (found.std, found.misfit)
         )
 
         @single_precision()
         def doubts() -> list[str]:
             light = [float(each.light()) for each in recent]
             own = in_words(found.doubts(), light, recent[0].first).values()
-            return [*_saturation(row, self.detector), *[str(Doubt(Kind.NO_BUCKETS))] * guessed, *own]
+            return [
+                *_saturation(row, self.detector),
+                *[str(Doubt(Kind.NO_BUCKETS))] * guessed,
+                *own,
+            ]
 
         settings = {"method": found.stand_in[0]} if found.stand_in else self.settings
         settings = {**settings, "timing": found.timing}
         return Reconstruction(
-            found.frames[0].numpy(), settings, found.noise_std, std, misfit, doubts, found.offset, (), self.sources
+            found.frames[0].numpy(),
+            settings,
+            found.noise_std,
+            std,
+            misfit,
+            doubts,
+            found.offset,
+            (),
+            self.sources,
         )
 
     def reset(self) -> None:
@@ -155,16 +170,24 @@ class Reconstructor:
         self._stream: Stream | None = None
         self._unseen, self._pushed = True, 0
 
-    def job(self, buckets: Any, *, stills: bool | None = None, times: Any = None, name: str = "buckets") -> Job:
+    def job(
+        self, buckets: Any, *, stills: bool | None = None, times: Any = None, name: str = "buckets"
+    ) -> Job:
         """The checked buckets, to be reconstructed in memory or straight into a file."""
         values, notes = for_schedule(as_array(buckets, name), name, self.schedule)
-        checked, in_frames, stamps = check_buckets(values, name, self.schedule, self.detector), None, None
+        checked, in_frames, stamps = (
+            check_buckets(values, name, self.schedule, self.detector),
+            None,
+            None,
+        )
         if times is not None:
             in_frames, stamps = in_frame_periods(as_array(times, "times"), checked.shape)  # type: ignore[arg-type]
 
         def solve(sequence: int, frames: slice) -> Estimate:
             readings = self.detector.weigh(checked[sequence, frames])
-            found = self.from_readings(readings, frames.start, None if in_frames is None else in_frames[sequence, frames])
+            found = self.from_readings(
+                readings, frames.start, None if in_frames is None else in_frames[sequence, frames]
+            )
             return _unknown(found, _far_from_buckets(readings.values))
 
         alone = (self.stills if stills is None else stills) and not self.method.frame_by_frame
@@ -176,16 +199,24 @@ class Reconstructor:
             job.warnings.append(f"from frame {int(guessed[0, 1])}, {Doubt(Kind.NO_BUCKETS)}")
         return job
 
-    def from_readings(self, readings: Readings, first: int = 0, times: Tensor | None = None) -> Estimate:
+    def from_readings(
+        self, readings: Readings, first: int = 0, times: Tensor | None = None
+    ) -> Estimate:
         """One sequence (T, M) whose detector has been undone already, from frame `first` on."""
-        return self._in_own_units(self.method(self._measurements(readings, first, times), self.timing))
+        return self._in_own_units(
+            self.method(self._measurements(readings, first, times), self.timing)
+        )
 
-    def _measurements(self, readings: Readings, first: int, times: Tensor | None = None) -> Measurements:
+    def _measurements(
+        self, readings: Readings, first: int, times: Tensor | None = None
+    ) -> Measurements:
         """As the method takes them: the differences of the steps, in the patterns' units."""
         steps = self._steps
         if self._balanced and readings.variance is None:
             noise = noise_in_sums(readings.values, steps)
-            readings = Readings(readings.values, None if noise is None else torch.full_like(readings.values, noise))
+            readings = Readings(
+                readings.values, None if noise is None else torch.full_like(readings.values, noise)
+            )
         if steps > 1 and times is not None:
             times = times.unflatten(1, (-1, steps)).mean(2).repeat_interleave(len(mixing(steps)), 1)
         readings = readings.differences(steps).scaled(self._factor)
@@ -193,7 +224,9 @@ class Reconstructor:
 
     def _in_own_units(self, found: Estimate) -> Estimate:
         # A difference has the noise of several readings.
-        spread = abs(self._factor) * (float(mixing(self._steps)[0].norm()) if self._steps > 1 else 1)
+        spread = abs(self._factor) * (
+            float(mixing(self._steps)[0].norm()) if self._steps > 1 else 1
+        )
         noise = None if found.noise_std is None else found.noise_std / spread
         window = found.window and found.window * (2 if self._steps == 4 else self._steps)
         found = replace(found, noise_std=noise, offset=found.offset / self._factor, window=window)

@@ -116,7 +116,11 @@ class Job:
         """The median over the chunks; NaN if most can't tell."""
         noises = [found.noise_std for found in self._estimates if found.noise_std is not None]
         told = [noise for noise in noises if not math.isnan(noise)]
-        return statistics.median(told if 2 * len(told) >= len(noises) else [math.nan]) if noises else None
+        return (
+            statistics.median(told if 2 * len(told) >= len(noises) else [math.nan])
+            if noises
+            else None
+        )
 
     @property
     def offset(self) -> float:
@@ -132,7 +136,9 @@ class Job:
         checked = range(0, len(light), -(-len(light) // _CHECKED_STILLS) if stills else 1)
         kinds: dict[Kind, dict[int, str]] = {}
         for number in checked:
-            found = [d for e in self._estimates[number * each : (number + 1) * each] for d in e.doubts()]
+            found = [
+                d for e in self._estimates[number * each : (number + 1) * each] for d in e.doubts()
+            ]
             first = number % self.buckets.shape[1] if stills else 0
             for kind, text in in_words(found, light[number].tolist(), first).items():
                 kinds.setdefault(kind, {})[number] = text

@@ -30,6 +30,7 @@ BLACK = 0.04
 _WINDOW = 14
 """Frames that go through together. Longer windows cost quality, since one shift must fit them."""
 import os
+
 _PUSHED, _HURRIED = int(os.environ.get("PUSHED", 6)), int(os.environ.get("HURRIED", 3))
 """The same in a stream, where only the newest of them is kept."""
 _BATCH = 2**18
@@ -66,7 +67,11 @@ class UnrolledMethod(GaussianProcess):
         if reason := run.needless:
             return replace(super().estimate(posterior, frames), stand_in=("gp", reason))
         pictures = blacken(run.pictures(), posterior.measured.values[0, frames])
-        plain, kept, recent = self.checked(posterior, frames), posterior.lean(), run if streaming else None
+        plain, kept, recent = (
+            self.checked(posterior, frames),
+            posterior.lean(),
+            run if streaming else None,
+        )
 
         def again() -> Run:
             """A run holds as much as its frames do, so only a stream's is kept."""
@@ -151,7 +156,9 @@ class Run:
     def std(self) -> Tensor:
         posterior = self.posterior
         std = enlarge(self.coarse[1], self.rig.shape).exp_().mul_(abs(self.scale))
-        if not self._foreign and holds_picture(self.rig, posterior.data.brightest(8), posterior.fit.prior):
+        if not self._foreign and holds_picture(
+            self.rig, posterior.data.brightest(8), posterior.fit.prior
+        ):
             return std
         # Whatever the network drew beyond gp's answer is then its own invention.
         drawn = self.pictures() - self.rig.frames(self.start.coefficients[self.wanted])
@@ -171,19 +178,27 @@ class Run:
         places = ordinary(rig, data)
         held = torch.zeros(data.count, dtype=torch.bool)
         # Each one that is lost slows an exact solve.
-        held[places[1 :: max(10, len(places) // (48 if has_eigenvectors(rig, data) else 400))]] = True
-        rest = Posterior(rig, data.with_values(data.values.masked_fill(held, math.nan)), fit._replace(offset=0.0))
+        held[places[1 :: max(10, len(places) // (48 if has_eigenvectors(rig, data) else 400))]] = (
+            True
+        )
+        rest = Posterior(
+            rig, data.with_values(data.values.masked_fill(held, math.nan)), fit._replace(offset=0.0)
+        )
         run = Run(self.network, Start(self.grid, rest, slice(None)))
         theirs, ours = run.start.coefficients, rig.coefficients(run.pictures())
         only_held = data.select(slice(None), held.nonzero()[:, 0])
         exposure = Exposure(rig.operator, only_held.numbers, only_held, int(fit.sequential))
         # A pattern that is held out in every frame gains nothing from the frames around it.
         alone = fit._replace(prior=fit.prior._replace(duration=0.0), sequential=False)
-        precision = Posterior(rig, self.posterior.measured.select(self.start.frames), alone if data.one_set else fit).precision()
+        precision = Posterior(
+            rig, self.posterior.measured.select(self.start.frames), alone if data.one_set else fit
+        ).precision()
         noise = rig.noise(fit.prior) * only_held.weights
         unknown = (1 / precision[:, held] - noise).clamp(min=0)
         spread = from_nodes((run.start.spread / run.scale).float(), self.grid.shape)
-        share = self.grid.average((2 * run.coarse[1]).exp()) / (self.grid.average(spread.square()) + 1e-30)
+        share = self.grid.average((2 * run.coarse[1]).exp()) / (
+            self.grid.average(spread.square()) + 1e-30
+        )
 
         def squares(coefficients: Tensor, share: float) -> Tensor:
             if fit.sequential:

@@ -65,10 +65,17 @@ class Stages(Network):
                 if stage == 0:
                     shifts = motion.search(frames, problem.lit)
                 shifts = motion.refine(frames, problem.lit, shifts)
-                toward, detail = shifts.disagreement(frames), frames - blur_down @ frames @ blur_across
+                toward, detail = (
+                    shifts.disagreement(frames),
+                    frames - blur_down @ frames @ blur_across,
+                )
             # Errors are seen, and changes made, in units of gp's own error.
-            seen = [_tanh(p) for p in (detail * (0.3 / typical), toward * (0.5 / typical), change / 2)]
-            out, memory = refiner(_padded([2 * frames - 1, *(3 * p for p in seen)]), facts, memory, length)
+            seen = [
+                _tanh(p) for p in (detail * (0.3 / typical), toward * (0.5 / typical), change / 2)
+            ]
+            out, memory = refiner(
+                _padded([2 * frames - 1, *(3 * p for p in seen)]), facts, memory, length
+            )
             out = out[..., :height, :width].float().unflatten(0, (count, length)).unbind(2)
             frames = frames.addcmul(spread, out[0]).addcmul(_tanh(out[1]), 2 * typical * seen[1])
             if stage < len(self.refiners) - 1:

@@ -90,7 +90,9 @@ def _diagonal(
     def energies() -> tuple[Tensor, Tensor]:
         eigen = [torch.linalg.eigh(matrix.double()) for matrix in grid.correlations(octave)]
         # The last eigenvector along each axis is the constant one.
-        rooted = grid.operator.subset(numbers).transformed(*((v * d.relu().sqrt()).T for d, v in eigen))
+        rooted = grid.operator.subset(numbers).transformed(
+            *((v * d.relu().sqrt()).T for d, v in eigen)
+        )
         level = torch.zeros(grid.shape, dtype=torch.float64)
         level[-1, -1] = 1
         return rooted.energies(1 - level), rooted.forward(level)

@@ -94,7 +94,9 @@ class Start:
         step = len(self.data) // 32 + 1
         unit = float(self.coefficients[::step].abs().max()) or 1.0
         spread = from_nodes((self.spread[::step] / unit).float(), self.grid.shape)
-        return self.grid.on_grid(self.coefficients[::step] / unit).double() * unit, spread.double() * unit
+        return self.grid.on_grid(
+            self.coefficients[::step] / unit
+        ).double() * unit, spread.double() * unit
 
     @cached_property
     def scale(self) -> float:
@@ -134,7 +136,9 @@ class Start:
         if not grid.whole:  # What is finer than the grid: gp's part of it, and the rest as noise.
             numbers, places = data.numbers.unique(return_inverse=True)
             patterns = rig.select(numbers)
-            buckets = buckets - patterns.operator.per_frame(places).forward(grid.beyond(coefficients))
+            buckets = buckets - patterns.operator.per_frame(places).forward(
+                grid.beyond(coefficients)
+            )
             unseen = rig.cache(
                 ("unseen", grid.shape, prior.in_space, patterns.key),
                 lambda: patterns.operator.energies(grid.beyond(rig.spectrum(prior))),

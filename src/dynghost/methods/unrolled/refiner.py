@@ -70,11 +70,7 @@ class Refiner(nn.Module):
         self.leave.bias.data.zero_()  # type: ignore[union-attr]
 
     def forward(
-        self,
-        maps: Tensor,
-        facts: Tensor,
-        memory: Tensor | None,
-        frames: int
+        self, maps: Tensor, facts: Tensor, memory: Tensor | None, frames: int
     ) -> tuple[Tensor, Tensor]:
         """Also gives its features, which are the next stage's `memory`."""
         fine = self.enter(maps).contiguous(memory_format=torch.channels_last) + self.facts(facts)

@@ -11,6 +11,7 @@ from dynghost.model.exposure import Exposure
 from dynghost.model.measurements import Measurements
 
 import os
+
 _WRONG = float(os.environ.get("WRONG", 0.1))
 """About the share by which a smear is off. Chosen on validation digits at 2 to 50 px a frame."""
 
@@ -48,5 +49,7 @@ class Smear:
 
     def _exposure(self, steps: float) -> Exposure:
         if (whole := math.ceil(steps)) not in self._exposures:
-            self._exposures[whole] = Exposure(self.grid.operator, self.data.numbers, self.data, whole)
+            self._exposures[whole] = Exposure(
+                self.grid.operator, self.data.numbers, self.data, whole
+            )
         return self._exposures[whole]
