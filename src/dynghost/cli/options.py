@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 PATTERNS_HELP = (
-    "An array file, a folder of pictures, or a spec: fibre, speckle, hadamard, fourier or "
-    "random, with count, size, seed, order, steps, pairs."
+    "An array file, a folder of pictures, or a spec: fibre, speckle, hadamard, cosine, stone, "
+    "fourier or random, with count, size, seed, order, steps, pairs."
 )
 DETECTOR_HELP = "analog, snspd, spad, sipm, or a TOML file."
 SCENES_HELP = "mnist, kvasir, shapes, mixed, or the path of a video, TIFF stack, picture or folder."

@@ -49,6 +49,14 @@ def reconstruct(
     timing: Annotated[
         str, option("frozen, sequential, or auto: whichever fits better.", metavar="NAME")
     ] = "auto",
+    window: Annotated[
+        int | None,
+        option("Make frames of this many buckets from a stream; the patterns repeat.", metavar="N"),
+    ] = None,
+    times: Annotated[
+        str | None,
+        option("A column, variable or file of the buckets' time stamps.", metavar="NAME"),
+    ] = None,
     column: lab.Column = None,
     trigger: lab.Trigger = None,
     edge: lab.Edge = None,
@@ -70,7 +78,10 @@ def reconstruct(
         str | None, option("Buckets of a blank scene: divide out uneven light.", metavar="FILE")
     ] = None,
     basis: Annotated[
-        str | None, option("For a solver: dct, wavelet or tv.", metavar="NAME")
+        str | None,
+        option(
+            "For a solver: dct, wavelet or tv; for admm also tv3d, which uses time.", metavar="NAME"
+        ),
     ] = None,
     penalty: Annotated[
         str | None, option("For fista and admm: l1 (the default) or l2.", metavar="NAME")
@@ -94,7 +105,7 @@ def reconstruct(
         del arguments[name]
     from dynghost.files.exports import WRITERS
 
-    check_output(output, [*WRITERS, ".html"], [buckets, patterns, flat, trigger, reference])
+    check_output(output, [*WRITERS, ".html"], [buckets, patterns, flat, trigger, reference, times])
     check_number("fps", fps, 0.01, 1000)
     if compare and output.suffix.lower() != ".html":
         raise InputError(f"{output}: --compare is for a report; end the name in .html")

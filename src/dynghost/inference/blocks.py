@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from dynghost.inference.solver import Evidence, Solution, Solver, cholesky
+from dynghost.inference.solver import Evidence, Solution, System, cholesky
 from dynghost.model.exposure import in_groups
 from dynghost.model.prior import Prior
 from dynghost.model.rig import PatternSet
@@ -59,13 +59,13 @@ class Blocks:
         return result
 
 
-class Independent(Solver):
+class Independent(System):
     """For coherent patterns the blocks are nearly all of K. It ranks priors, and makes no frames."""
 
     def solve(self, prior: Prior, buckets: Tensor) -> Solution:
         white = self._blocks.multiply(self._factors(prior), self.known(buckets).flatten(1).T)
         alpha = self._blocks.multiply(self._factors(prior), white, adjoint=True)
-        return Solution(alpha.T.reshape(buckets.shape), NotImplemented)
+        return Solution(alpha.T.reshape(buckets.shape))
 
     def likelihood(self, buckets: Tensor) -> Callable[[Prior], Evidence]:
         columns = self.known(buckets).flatten(1).T

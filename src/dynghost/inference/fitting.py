@@ -10,7 +10,7 @@ from dynghost.inference.choice import choose_solver
 from dynghost.inference.kronecker import Kronecker
 from dynghost.inference.likelihood import GRID, SAMPLE, Fit, Likelihood, moved
 from dynghost.inference.noise import noise_ceiling
-from dynghost.inference.solver import Solver
+from dynghost.inference.solver import System
 from dynghost.model.measurements import Measurements
 from dynghost.model.prior import Prior
 from dynghost.model.rig import Rig
@@ -53,7 +53,7 @@ def fit_space(likelihood: Likelihood, shorten: bool = False) -> Prior:
     return likelihood.climb(moved(prior, "length", int(shorten)), noise=1)
 
 
-def _fit_prior(rig: Rig, data: Measurements, timing: str) -> tuple[Fit, Solver]:
+def _fit_prior(rig: Rig, data: Measurements, timing: str) -> tuple[Fit, System]:
     """Also the solver of the sample that it was fitted on."""
     ceiling = noise_ceiling(rig, data) if data.noise is None else None
     if ceiling is not None and ceiling.reached:
@@ -134,7 +134,7 @@ def _sequential(
     return found, likelihood
 
 
-def _slope(solvers: Sequence[Solver], frozen: Fit) -> float:
+def _slope(solvers: Sequence[System], frozen: Fit) -> float:
     """Of the buckets against their delay times the rate of change that the frozen fit predicts.
 
     It is 1 under sequential timing and 0 under frozen; also 0 unless it is 3 standard errors.
@@ -160,7 +160,7 @@ def _rate(values: torch.Tensor, data: Measurements) -> torch.Tensor:
     return torch.gradient(values, spacing=(data.frame_times,), dim=1)[0]
 
 
-def _offset(solver: Solver, fit: Fit) -> tuple[float, float]:
+def _offset(solver: System, fit: Fit) -> tuple[float, float]:
     """Generalised least squares for an offset and its error, with the scene's level left free.
 
     Where all patterns have the same total light the two can't be told apart: the error is infinite.

@@ -11,7 +11,7 @@ from dynghost.inference.blocks import Independent
 from dynghost.inference.choice import has_eigenvectors
 from dynghost.inference.cholesky import Cholesky
 from dynghost.inference.kronecker import Kronecker
-from dynghost.inference.solver import Solver
+from dynghost.inference.solver import System
 from dynghost.model.measurements import Measurements
 from dynghost.model.prior import Prior
 from dynghost.model.rig import Rig
@@ -55,7 +55,7 @@ class Fit(NamedTuple):
 class Likelihood:
     """−2 log p(buckets) of a few solvers' data, at the best amplitude or the known noise's."""
 
-    def __init__(self, solvers: Sequence[Solver], noise: float | None) -> None:
+    def __init__(self, solvers: Sequence[System], noise: float | None) -> None:
         self.solvers, self.rig, self.noise = solvers, solvers[0].rig, noise
         self._parts = [solver.likelihood(solver.data.values) for solver in solvers]
         self._known: dict[Prior, tuple[float, float]] = {}
@@ -118,7 +118,7 @@ def in_space(rig: Rig, data: Measurements) -> Likelihood:
 
 def in_time(rig: Rig, data: Measurements, sequential: bool = False) -> Likelihood:
     """Of a sample that shows how the scene changes, and the noise."""
-    solvers: list[Solver]
+    solvers: list[System]
     whole = has_eigenvectors(rig, data) and not sequential
     if whole and (length := _kronecker_length(data)):
         solvers = [Kronecker(rig, piece) for piece in _pieces(data, length, 2)]

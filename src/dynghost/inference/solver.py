@@ -23,7 +23,7 @@ class Solution(NamedTuple):
 
     alpha: Tensor
     """(K + Σ)⁻¹ b, and 0 for a lost bucket."""
-    mean: Callable[[slice], Tensor]
+    mean: Callable[[slice], Tensor] = NotImplemented
     """The posterior mean C Aᵀ α of some frames, in the cosine basis: (C, frames, *modes)."""
     converged: bool = True
     quadratic: float | None = None
@@ -38,8 +38,8 @@ class Evidence(NamedTuple):
     buckets: int
 
 
-class Solver(ABC):
-    """Prepared for the patterns, times, noise and losses of `data`, but not for its values.
+class System(ABC):
+    """K + Σ, prepared for the patterns, times, noise and losses of `data`, but not for its values.
 
     `sample` says that `data` are only a sample, on which priors are ranked.
     """
@@ -53,14 +53,6 @@ class Solver(ABC):
     @abstractmethod
     def solve(self, prior: Prior, buckets: Tensor) -> Solution:
         """For buckets (C, T, M), whose values where `data` has lost ones are ignored."""
-
-    @abstractmethod
-    def variance(self, prior: Prior, nodes: int) -> Tensor:
-        """The posterior variance at up to nodes×nodes points, (T, nodes, nodes)."""
-
-    @abstractmethod
-    def precision(self, prior: Prior) -> Tensor:
-        """The diagonal of (K + Σ)⁻¹, (T, M): 1 over each bucket's variance, given all others."""
 
     def likelihood(self, buckets: Tensor) -> Callable[[Prior], Evidence]:
         """The evidence of these buckets under any prior. Iterative solvers have none."""
@@ -80,6 +72,18 @@ class Solver(ABC):
             self._latest[name] = key, make()
         kept: T = self._latest[name][1]
         return kept
+
+
+class Solver(System):
+    """A system that gives the whole posterior."""
+
+    @abstractmethod
+    def variance(self, prior: Prior, nodes: int) -> Tensor:
+        """The posterior variance at up to nodes×nodes points, (T, nodes, nodes)."""
+
+    @abstractmethod
+    def precision(self, prior: Prior) -> Tensor:
+        """The diagonal of (K + Σ)⁻¹, (T, M): 1 over each bucket's variance, given all others."""
 
     def unexplained(self, prior: Prior, nodes: int, explained: Tensor) -> Tensor:
         """The prior variance at the nodes, less `explained` (T, nodes²)."""

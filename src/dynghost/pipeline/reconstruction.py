@@ -52,7 +52,7 @@ class Inputs(NamedTuple):
 
     def job(self, **changes: Any) -> Job:
         camera = Reconstructor(self.schedule, **{**self.options, **changes})
-        job = camera.job(self.buckets, name=self.name)
+        job = camera.job(self.buckets, times=self.times, name=self.name)
         job.notes[:0] = self.notes
         job.warnings[:0] = self.warnings
         job.sources += self.sources
@@ -100,10 +100,13 @@ def read_inputs(buckets: Any, patterns: Any = None, **options: Any) -> Inputs:
         )
 
     def fits(count: int) -> Fit:
+        if "window" in options:  # Any number of patterns suits a stream.
+            return Fit.WHEN_CUT
         steps = 2 if storage.pairs and count % 2 == 0 else 1
         return file.fits(Framing(partial(in_frames, count=count, steps=steps), count))
 
     schedule, stored = read_patterns(patterns, "patterns", storage, fits, channels.decimal)
+    schedule = schedule.windowed(window := options.pop("window", None))
     found = _read(file, schedule, options["detector"], name)
     notes, warnings = found.notes, found.warnings
     if stored and not stored.table:
@@ -113,7 +116,10 @@ def read_inputs(buckets: Any, patterns: Any = None, **options: Any) -> Inputs:
         inverted = np.nanmean(found.values) < 0 or str(options.get("gain")).startswith("-")
         if buckets_say_negative(found.values * (-1 if inverted else 1), schedule):
             black = replace(storage, zero="black")
-            schedule, notes = read_patterns(patterns, "patterns", black, fits).schedule, notes[:-1]
+            schedule, notes = (
+                read_patterns(patterns, "patterns", black, fits).schedule.windowed(window),
+                notes[:-1],
+            )
             warnings.append(
                 f"{stored}: is tagged white-is-zero, but the buckets show that 0 was dark, so it "
                 "was read that way; settle it with --zero black or --zero white"

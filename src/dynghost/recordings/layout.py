@@ -45,11 +45,19 @@ def in_frames(
     way_out = "check that they belong together"
     if steps == 1 and (shape[-2:] == (count, 2) or 2 * count in shape):
         way_out = "if each was followed by its complement, add --pairs"
+    elif flat:
+        way_out += ", or make shorter frames with --window"
     held = f"{values.size} buckets" if flat else f"shape {dimensions(shape)}"
     raise InputError(f"{name}: has {held}, but there are {count} patterns; {way_out}")
 
 
 def for_schedule(values: Array, name: str, schedule: Schedule) -> tuple[Array, list[str]]:
+    if (
+        schedule.window
+        and values.ndim == 2
+        and values.shape[1] == schedule.length // schedule.parts
+    ):
+        values = values.ravel()  # Saved with one row for each round of the patterns.
     table = schedule.shape if schedule.table else None
     return in_frames(values, name, schedule.count, schedule.steps, table)
 

@@ -115,7 +115,7 @@ def _compared(rival: Reconstructor, inputs: Inputs, stride: int) -> Array:
         shown = inputs.buckets.reshape(-1, inputs.schedule.count)[::stride]
         if not np.isnan(shown).all():
             return rival(shown).frames
-    return _kept(rival.job(inputs.buckets), stride, extras=False)["frames"]
+    return _kept(rival.job(inputs.buckets, times=inputs.times), stride, extras=False)["frames"]
 
 
 def _kept(job: Job, stride: int, extras: bool) -> dict[str, Array]:
