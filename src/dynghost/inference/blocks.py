@@ -29,6 +29,10 @@ class Blocks:
             patterns, keys = places[members].unique(return_inverse=True)
             entries, present = in_groups(keys, len(patterns))
             self.groups.append((patterns, members[entries], present))
+        # Where each bucket lies among all groups' entries; a lost one, in a row of zeros after them.
+        entries, present = (torch.cat([g[k].flatten() for g in self.groups] + [seen[:0]]) for k in (1, 2))
+        self._rows = torch.full_like(places, len(entries))
+        self._rows[entries[present > 0]] = present.nonzero()[:, 0]
 
     def factor(self, signal: Callable[[Tensor, Tensor], Tensor], noise: Tensor) -> list[Tensor]:
         """The inverse Cholesky factors of the blocks.
@@ -46,17 +50,17 @@ class Blocks:
             else:
                 identity = torch.eye(buckets.shape[1], dtype=matrix.dtype)
                 inverse = torch.linalg.solve_triangular(cholesky(matrix), identity, upper=False)
-                factors.append(inverse * present[..., None])
+                factors.append(inverse * (present[:, None] & present[..., None]))
         return factors
 
     def multiply(self, factors: list[Tensor], columns: Tensor, adjoint: bool = False) -> Tensor:
         """The factors, or their transposes, times columns (n, k)."""
-        result = torch.zeros_like(columns)
-        for (_, buckets, present), factor in zip(self.groups, factors, strict=True):
-            matrix, parts = factor.mT if adjoint else factor, columns[buckets]
-            parts = matrix * parts if buckets.shape[1] == 1 else matrix @ parts
-            result[buckets[present]] = parts[present]
-        return result
+        results = []
+        for (_, buckets, _), factor in zip(self.groups, factors, strict=True):
+            parts = columns.index_select(0, buckets.flatten()).unflatten(0, buckets.shape)
+            matrix = factor.mT if adjoint else factor
+            results.append((matrix * parts if buckets.shape[1] == 1 else matrix @ parts).flatten(0, 1))
+        return torch.cat([*results, torch.zeros_like(columns[:1])]).index_select(0, self._rows)
 
 
 class Independent(System):

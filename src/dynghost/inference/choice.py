@@ -27,17 +27,16 @@ def choose_solver(rig: Rig, data: Measurements, prior: Prior, sequential: bool) 
     def make() -> Solver:
         if not sequential and has_eigenvectors(rig, data) and data.lost <= _LOST:
             return Kronecker(rig, data)
-        if data.seen.numel() - data.lost <= _FACTORED:
+        if data.seen.numel() - data.lost <= _FACTORED * min(1, 16 / len(data)):
             return Cholesky(rig, data, sequential)
         in_modes = InModes(rig, data, sequential)
         return in_modes if in_modes.suits(prior) else InBuckets(rig, data, sequential)
 
     times = data.times(sequential) - data.frame_times[0]
     key = "solver", sequential, digest(data.numbers, times, data.seen, data.weights)
-    if sequential or not has_eigenvectors(rig, data):
-        key += (prior,)  # type: ignore[assignment]
-        return rig.cache(key, make, min(2**24, 4 * data.seen.numel() ** 2))
-    return rig.cache(key, make, 2**18 + data.lost**2)
+    if not sequential and has_eigenvectors(rig, data):
+        return rig.cache(key, make, 2**18 + data.lost**2)
+    return rig.cache((key, prior), make, min(2**23, 3 * data.seen.numel() ** 2))
 
 
 def has_eigenvectors(rig: Rig, data: Measurements) -> bool:

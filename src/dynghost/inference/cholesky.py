@@ -75,6 +75,10 @@ class Cholesky(Solver):
             return patterns.gram(prior).index_select(0, places).index_select(1, places)
 
         def in_time() -> Tensor:
+            steps = self._times.diff()
+            if self.sequential and len(steps) and steps.allclose(steps[0]):  # A Toeplitz matrix.
+                lags = prior.correlation(torch.arange(-len(steps), len(steps) + 1) * steps[0])
+                return lags.unfold(0, len(self._times), 1).flip(0)
             if self.sequential:
                 return prior.correlation(self._times[:, None] - self._times)
             return self._reach(prior).index_select(0, self.data.seen.nonzero()[:, 0])

@@ -4,13 +4,16 @@ import math
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from dynghost.inference import likelihood as samples
-from dynghost.inference.choice import choose_solver
+from dynghost.inference.blocks import Independent
+from dynghost.inference.choice import choose_solver, window_size
+from dynghost.inference.iterative import Iterative
 from dynghost.inference.kronecker import Kronecker
 from dynghost.inference.likelihood import GRID, SAMPLE, Fit, Likelihood, moved
 from dynghost.inference.noise import noise_ceiling
-from dynghost.inference.solver import System
+from dynghost.inference.solver import Solution, System
 from dynghost.model.measurements import Measurements
 from dynghost.model.prior import Prior
 from dynghost.model.rig import Rig
@@ -65,6 +68,9 @@ def _fit_prior(rig: Rig, data: Measurements, timing: str) -> tuple[Fit, System]:
         likelihood = samples.in_time(rig, data)
         if data.count > SAMPLE and not rig.coherent:
             prior = likelihood.climb(likelihood.scan_noise(prior), noise=4)
+    # A stream is sequential, unless all of its buckets say otherwise later.
+    if timing == "auto" and rig.schedule.window and not data.one_set and not rig.coherent:
+        timing = "sequential"
     alone = prior
     if timing != "sequential" or rig.coherent:
         prior = _fit_time(likelihood, prior, data)
@@ -74,12 +80,22 @@ def _fit_prior(rig: Rig, data: Measurements, timing: str) -> tuple[Fit, System]:
     if data.noise is None:
         silent = likelihood(found.prior._replace(noise=GRID["noise"][0]))
         found = found._replace(noise_seen=silent > found.cost + _EVIDENCE / 2)
+        if not found.noise_seen and isinstance(_solver(rig, data, found), Iterative):
+            # All the buckets will be asked. Start from above, where they are quick to solve.
+            allowed = (found.prior._replace(noise=noise) for noise in GRID["noise"][::-4])
+            prior = next(p for p in allowed if likelihood(p) < found.cost + _EVIDENCE / 2)
+            found = found._replace(prior=prior if not rig.coherent else found.prior)
     if ceiling is not None and not ceiling.reached:
         if found.amplitude * rig.noise(found.prior) > ceiling.variance:
             found, solver = _fit_prior(rig, data.with_noise(ceiling.variance / 1.5), timing)
             return found._replace(noise_seen=False), solver
         found = found._replace(hidden_error=ceiling.in_a_pixel * (not found.noise_seen))
     return found, likelihood.solvers[0]
+
+
+def _solver(rig: Rig, data: Measurements, fit: Fit) -> System:
+    window = data.select(slice(window_size(rig, data, fit.sequential)[0]))
+    return choose_solver(rig, window, fit.prior, fit.sequential)
 
 
 def _fit_time(likelihood: Likelihood, prior: Prior, data: Measurements) -> Prior:
@@ -104,32 +120,27 @@ def _sequential(
     rig: Rig, data: Measurements, frozen: Likelihood, fit: Fit, alone: Prior, timing: str
 ) -> tuple[Fit, Likelihood] | None:
     """The fit under sequential timing, if that was asked for or is clearly the likelier."""
-    told, quick = timing == "sequential", isinstance(frozen.solvers[0], Kronecker)
-    slope = 0.0
-    if not told and len(data) > 1 and (quick or rig.coherent):
-        excerpt = data.brightest(min(16, max(3, 1504 // data.count)))
-        slope = _slope(
-            frozen.solvers if quick else [choose_solver(rig, excerpt, fit.prior, False)], fit
-        )
+    told, slope, systems = timing == "sequential", 0.0, frozen.solvers
+    if not told and len(data) > 1:
+        if isinstance(systems[0], Independent):
+            excerpt = data.brightest(min(16, max(3, 1504 // data.count)))
+            systems = [choose_solver(rig, excerpt, fit.prior, False)]
+        slope = _slope(systems, fit)
     if rig.coherent:
         # Only the few correlations between such patterns show the timing, and a sample has too few.
         prior = fit.prior._replace(duration=max(fit.prior.duration, 4.0 if len(data) == 1 else 1.0))
         return (fit._replace(prior=prior, sequential=True), frozen) if told or slope > 0.5 else None
-    fast = (
-        data.count >= LONG_LIST and fit.prior.duration <= 1 and fit.prior.noise > GRID["noise"][16]
-    )
-    if not (told or slope > 0.25 or fast or not (quick or len(data) == 1)):
+    # A scene that changes within a frame has no rate of change that frames can show.
+    fast = data.count >= LONG_LIST and fit.prior.duration <= 1 and fit.prior.noise > GRID["noise"][16]
+    if not (told or slope > 0.25 or fast):
         return None
     likelihood = samples.in_time(rig, data, sequential=True)
-    start = alone if quick or told else fit.prior
-    prior = _fit_time(likelihood, start._replace(duration=fit.prior.duration), data)
+    prior = _fit_time(likelihood, alone, data)
     found = likelihood.fit(prior._replace(duration=max(prior.duration, GRID["duration"][1])))
     if not told and slope <= 0.5:
         sample = likelihood.solvers[0]
         rival = Likelihood([type(sample)(rig, sample.data, False, sample.sample)], data.noise)
-        if rival(rival.climb(fit.prior, noise=4, duration=2)) < found.cost + _EVIDENCE * (
-            slope == 0
-        ):
+        if rival(rival.climb(fit.prior, noise=4, duration=2)) < found.cost + _EVIDENCE * (slope == 0):
             return None
     return found, likelihood
 
@@ -145,19 +156,24 @@ def _slope(solvers: Sequence[System], frozen: Fit) -> float:
         if len(data) < 2:
             continue
         solution = solver.solve(prior, data.values)
-        if data.one_set and not data.lost:
-            rates = _rate(data.values - solver.noise(prior) * solution.alpha, data)
-        else:
-            sampling = solver.rig.operator.per_frame(data.numbers)
-            rates = sampling.forward(_rate(solution.mean(slice(None)), data))
-        drift = solver.known(rates * data.delays)
-        along += float((solution.alpha * drift).sum())
-        across += float((solver.solve(prior, drift).alpha * drift).sum())
+        change = drift(solver, prior, solution)
+        along += float((solution.alpha * change).sum())
+        if along > 0 or len(solvers) > 1:
+            across += float((solver.solve(prior, change).alpha * change).sum())
     return along / across if along > 0 and along**2 > 9 * frozen.amplitude * across > 0 else 0.0
 
 
-def _rate(values: torch.Tensor, data: Measurements) -> torch.Tensor:
-    return torch.gradient(values, spacing=(data.frame_times,), dim=1)[0]
+def drift(system: System, prior: Prior, solution: Solution) -> Tensor:
+    """Each bucket's delay times the rate at which the solution says that it changes, (C, T, M)."""
+    data = system.data
+
+    def rate(values: Tensor) -> Tensor:
+        return torch.gradient(values, spacing=(data.frame_times.to(values),), dim=1)[0]
+
+    if data.one_set and not data.lost:
+        return rate(data.values - system.noise(prior) * solution.alpha) * data.delays
+    sampling = system.rig.operator.per_frame(data.numbers)
+    return system.known(sampling.forward(rate(solution.mean(slice(None))).float()) * data.delays)
 
 
 def _offset(solver: System, fit: Fit) -> tuple[float, float]:

@@ -17,10 +17,10 @@ from dynghost.model.prior import Prior
 from dynghost.model.rig import PatternSet
 from dynghost.patterns import Fast
 
-TOLERANCE = 1e-2
+TOLERANCE = 3e-2
 """Of the solution, against its own uncertainty. Ten times less changed no MSE by 1%."""
 ITERATIONS = 400
-_DRAWN_BUCKETS = 4096
+_DRAWN_BUCKETS = 1024
 """Scenes are drawn until they have this many buckets, which tells their error to a few percent."""
 _POOLED = 64
 
@@ -37,16 +37,27 @@ class Draw(NamedTuple):
 class Iterative(Solver):
     """The scene is a sum of time modes times cosine modes, each with its own prior variance."""
 
-    def solve(self, prior: Prior, buckets: Tensor) -> Solution:
+    def solve(self, prior: Prior, buckets: Tensor, draw: bool = False) -> Solution:
+        """With `draw`, that is solved in the same pass, which for dense patterns is nearly free."""
+        channels, drawn = len(buckets), self._drawn(prior) if draw and prior not in self._draws else None
+        buckets = self.known(buckets if drawn is None else torch.cat([buckets, drawn[1]]))
         # Float32 can't hold the squares of extreme units.
-        unit = self.known(buckets).abs().amax((1, 2), keepdim=True).clamp(min=1e-300)
-        alpha, weights, quadratic, converged = self._solve(prior, self.known(buckets) / unit)
-        exposure, in_time = self.exposure(prior), self._time_modes(prior)[1]
+        unit = buckets.abs().amax((1, 2), keepdim=True).clamp(min=1e-300)
+        alpha, weights, quadratic, converged = self._solve(prior, buckets / unit)
+        alpha, quadratic = alpha * unit, quadratic * unit.flatten() ** 2
+        at_frames, rig = self._time_modes(prior)[1][self.exposure(prior).frames], self.rig
+        if drawn is not None:
+            errors = drawn[0] - _along_time(at_frames, weights[channels:]) * unit[channels:, None].float()
+            unseen = rig.spectrum(prior, rig.shape).sum() - rig.spectrum(prior).sum()
+            errors = rig.at_nodes(errors, 32).square().mean(0)
+            errors += unseen.clamp(min=1e-300) / math.prod(rig.shape)
+            self._draws[prior] = Draw(alpha[channels:].square().mean(0), errors)
+            weights = weights[:channels].clone()
 
         def mean(frames: slice) -> Tensor:
-            return _along_time(in_time[exposure.frames][frames], weights) * unit[..., None]
+            return _along_time(at_frames[frames], weights) * unit[:channels, None]
 
-        return Solution(alpha * unit, mean, converged, float(quadratic @ unit.flatten() ** 2))
+        return Solution(alpha[:channels], mean, converged, float(quadratic[:channels].sum()))
 
     @abstractmethod
     def _solve(self, prior: Prior, buckets: Tensor) -> tuple[Tensor, Tensor, Tensor, bool]:
@@ -72,28 +83,23 @@ class Iterative(Solver):
         return torch.zeros_like(self.data.weights).masked_scatter(seen, precision)
 
     def draw(self, prior: Prior) -> Draw:
-        def make() -> Draw:
-            rig, exposure, generator = self.rig, self.exposure(prior), torch.Generator()
-            deviations, count = (
-                self._variances(prior).sqrt(),
-                -(-_DRAWN_BUCKETS // self.data.seen.numel()),
-            )
-            white = torch.randn(
-                min(count, 16), *deviations.shape, generator=generator.manual_seed(0)
-            )
-            scenes = _along_time(self._time_modes(prior)[1], white * deviations.float())
-            noise = torch.randn(len(white), *self.data.seen.shape, generator=generator)
-            buckets = (
-                exposure.forward(scenes.to(self.precision_needed))
-                + noise * self.noise(prior).sqrt()
-            )
-            found = self.solve(prior, buckets)
-            errors = rig.at_nodes(scenes[:, exposure.frames] - found.mean(slice(None)), 32)
-            unseen = rig.spectrum(prior, rig.shape).sum() - rig.spectrum(prior).sum()
-            errors = errors.square().mean(0) + unseen.clamp(min=1e-300) / math.prod(rig.shape)
-            return Draw(found.alpha.square().mean(0), errors)
+        if prior not in self._draws:
+            self.solve(prior, self.data.values[:0], draw=True)
+        return self._draws[prior]
 
-        return self.latest("draw", prior, make)
+    @cached_property
+    def _draws(self) -> dict[Prior, Draw]:
+        return {}
+
+    def _drawn(self, prior: Prior) -> tuple[Tensor, Tensor]:
+        """Scenes from the prior, at the frames, and their buckets."""
+        exposure, generator = self.exposure(prior), torch.Generator().manual_seed(0)
+        deviations, count = self._variances(prior).sqrt(), -(-_DRAWN_BUCKETS // self.data.seen.numel())
+        white = torch.randn(min(count, 8), *deviations.shape, generator=generator)
+        scenes = _along_time(self._time_modes(prior)[1], white.mul_(deviations.float()))
+        noise = torch.randn(len(white), *self.data.seen.shape, generator=generator)
+        buckets = exposure.forward(scenes.to(self.precision_needed))
+        return scenes[:, exposure.frames], buckets + noise * self.noise(prior).sqrt()
 
     precision_needed = torch.float32
 
@@ -253,7 +259,7 @@ class InModes(Iterative):
             lambda white: adjoint(forward(white)).add_(white),
             adjoint(buckets),
             lambda residual: residual * inverse,
-            1e-6 if self._whole_frames else 3 * TOLERANCE,
+            1e-6 if self._whole_frames else 2 * TOLERANCE,
             ITERATIONS,
             amplitude,
         )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dynghost import progress
 from dynghost.inference.choice import choose_solver, window_size
-from dynghost.inference.fitting import fit_sequence
+from dynghost.inference.fitting import drift, fit_sequence
 from dynghost.inference.iterative import Iterative
 from dynghost.inference.likelihood import Fit
 from dynghost.inference.solver import Solution, Solver
@@ -17,6 +17,7 @@ from dynghost.inference.windows import Fader, windows
 from dynghost.model.measurements import Measurements
 from dynghost.model.rig import Rig, from_nodes
 
+_ATTEMPTS = 3
 _NODES = 64
 """The error map is smooth: it is worked out at this many points a side, and interpolated."""
 
@@ -39,12 +40,13 @@ class Posterior:
         """Under the likeliest fit. The arguments are those of `fit_sequence`."""
         with progress.stage(0, 0):
             found = cls(rig, data, fit_sequence(rig, data, timing, offset))
-        for attempt in range(3):
+        for attempt in range(_ATTEMPTS):
             with progress.stage(1 - 0.5**attempt, 1 - 0.5 ** (attempt + 1)):
-                better = found._rescored(last=attempt == 2)
-            if better is None:
+                fit = found._rescored(timing if attempt == 0 else "")
+            if (fit.prior, fit.sequential) == (found.fit.prior, found.fit.sequential):
+                found.fit = fit
                 break
-            found = cls(rig, data, better)
+            found = cls(rig, data, fit)
         return found
 
     @property
@@ -118,30 +120,47 @@ class Posterior:
                 parts.append(fader.add(part(window).clone(memory_format=torch.contiguous_format)))
         return torch.cat(parts)
 
-    def _rescored(self, last: bool) -> Fit | None:
-        """A fit with other noise, if all of a window's buckets ask for that. Else mend this one.
+    def _rescored(self, timing: str) -> Fit:
+        """The fit that all of a window's buckets ask for, if only a sample chose this one.
 
-        A sample can't tell weak noise from the detail that it misses itself. This is a step of
-        Fisher's scoring on the noise σ², whose score is αᵀα / amplitude − tr P.
+        A sample can't tell weak noise or motion from the detail that it misses itself. So this
+        takes a step of Fisher's scoring on the noise, whose score is αᵀα / amplitude − tr P,
+        and tests the timing.
         """
         fit, window = self.fit, len(self._cover) // 2
-        if self.data.noise is not None or not fit.amplitude or self.rig.coherent:
-            return None
-        if not isinstance(solver := self._solver(window), Iterative):
-            return None
-        with progress.stage(0, 0.5):
-            solution, seen = self._solution(window), solver.data.seen
-        with progress.stage(0.5, 1):
-            trace = float(solver.draw(fit.prior).alpha_squared[seen].mean())
-        count, noise = int(seen.sum()), self.rig.noise(fit.prior)
-        amplitude = max((solution.quadratic or 0) / count, 1e-300)
-        excess = float(solution.alpha[:, seen].square().mean()) / (amplitude * trace) - 1
-        # The variance of P's eigenvalues over their mean², which is about the share resolved.
-        spread, error = max(1 - noise * trace, 0.05), 2 / math.sqrt(count)
-        wanted = max(noise + excess / (trace * spread), noise / 10)
-        seen_now = fit.noise_seen or (wanted - noise) * trace * spread > 4 * error
-        self.fit = fit._replace(amplitude=amplitude)
-        if last or abs(excess) < 3 * error or abs(wanted - noise) * trace < 0.15:
-            return None
-        prior = fit.prior._replace(noise=round(8 * math.log10(wanted / self.rig.unit)) / 8)
-        return self.fit._replace(prior=prior, noise_seen=seen_now)
+        if (
+            not fit.amplitude
+            or self.rig.coherent
+            or not isinstance(solver := self._solver(window), Iterative)
+        ):
+            return fit
+        data = solver.data
+        solution = solver.solve(fit.prior, self.data.values[:, self._cover[window][0]], draw=True)
+        self._solutions[window] = solution
+        trace = float(solver.draw(fit.prior).alpha_squared[data.seen].mean())
+        count, noise = int(data.seen.sum()), self.rig.noise(fit.prior)
+        if data.noise is None:
+            fit = fit._replace(amplitude=max((solution.quadratic or 0) / count, 1e-300))
+            excess = (
+                float(solution.alpha[:, data.seen].square().mean()) / (fit.amplitude * trace) - 1
+            )
+            # The variance of P's eigenvalues over their mean² is about the share that is resolved.
+            gain, error = trace * max(1 - noise * trace, 0.05), 2 / math.sqrt(count)
+            wanted = max(noise + excess / max(gain - excess * trace, gain / 5), noise / 30)
+            fit = fit._replace(noise_seen=fit.noise_seen or wanted * gain > 4 * error)
+            if abs(excess) > 3 * error and abs(wanted - noise) * trace > 0.3:
+                ratio = round(8 * math.log10(wanted / self.rig.unit)) / 8
+                fit = fit._replace(prior=fit.prior._replace(noise=ratio))
+        if timing == "auto" and len(data) > 1:
+            # Weighted by their delays, the rates of change are like noise to the model.
+            change = drift(solver, fit.prior, solution)
+            along, across = (
+                float((solution.alpha * change).sum()),
+                trace * float(change.square().sum()),
+            )
+            if (
+                along**2 > 9 * fit.amplitude * across
+                and along * (1 - 2 * fit.sequential) > across / 2
+            ):
+                fit = fit._replace(sequential=not fit.sequential)
+        return fit

@@ -17,7 +17,7 @@ from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.measurements import Measurements
 from dynghost.model.prior import Prior
 from dynghost.model.rig import Rig
-from dynghost.patterns import Fast, Schedule
+from dynghost.patterns import Schedule
 from dynghost.patterns.schedule import TIMINGS
 
 _CHANGE, _CUT = 1.5, 4.0
@@ -34,9 +34,7 @@ class GaussianProcess(Method):
         super().__init__(schedule)
         self.rig = rig = Rig(schedule)
         # Where that is quick, every prior is prepared now. Otherwise each waits to be needed.
-        quick = schedule.count**2 * math.prod(rig.modes) < 5e8 and not isinstance(
-            rig.operator, Fast
-        )
+        quick = schedule.count**2 * math.prod(rig.modes) < 5e8
         if quick and schedule.sets == 1 and schedule.count <= SAMPLE:
             for in_space in itertools.product(GRID["length"], GRID["smoothness"][2:]):
                 rig.select(schedule.numbers(0, 1)[0]).eigen(Prior(*in_space))
@@ -48,14 +46,17 @@ class GaussianProcess(Method):
                 with progress.stage(0, 0.5):
                     posterior = self.fit(data.select(frames), timing)
                 with progress.stage(0.5, 1):
-                    parts.append(self.estimate(posterior, slice(None)))
+                    parts.append(self.estimate(posterior))
         return parts[0] if len(parts) == 1 else _joined(parts)
 
     def fit(self, data: Measurements, timing: str) -> Posterior:
         return Posterior.fitted(self.rig, data, timing, not self.schedule.differenced)
 
-    def estimate(self, posterior: Posterior, frames: slice, hurried: bool = False) -> Estimate:
-        """All of a posterior's frames or, in a stream, the last."""
+    def estimate(self, posterior: Posterior) -> Estimate:
+        return self.plain(posterior, slice(None))
+
+    def plain(self, posterior: Posterior, frames: slice) -> Estimate:
+        """Some frames of the posterior itself."""
         pictures = self.rig.frames(posterior.coefficients(frames)[:, 0])
         return replace(self.checked(posterior, frames), frames=pictures)
 
@@ -113,14 +114,19 @@ class GaussianStream(Stream):
         data = data.select(slice(-length, None)) if length < len(data) else data
         changed = level > _CHANGE * self._fitted_level or _CHANGE * level < self._fitted_level
         due = len(self.recent) <= 8 or self._age >= (16 if len(self.recent) >= 16 else 4)
-        if self._fit is None or changed or due or not self._fit.amplitude:
+        if renewed := self._fit is None or changed or due or not self._fit.amplitude:
             posterior = method.fit(data, self.timing)
             self._fit, self._age, self._fitted_level = posterior.fit, 0, level
         else:
+            assert self._fit is not None
             posterior = Posterior(method.rig, data, self._fit)
-        found = method.estimate(posterior, slice(-1, None), self.hurried)
+        found = self.newest(posterior, renewed)
         # A few frames are too few to doubt.
         return found if len(self.recent) >= 16 else replace(found, doubts=list)
+
+    def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
+        """The last frame. `renewed` says that the fit is new."""
+        return self.method.plain(posterior, slice(-1, None))
 
 
 def alike(levels: list[float]) -> list[slice]:

@@ -1,5 +1,8 @@
 """One shift for each frame of a window, found from the frames themselves."""
 
+import copy
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -13,6 +16,12 @@ class Shifts:
     def __init__(self, offsets: Tensor, shape: torch.Size) -> None:
         self.offsets = offsets
         self.down, self.across = (_lanczos(offsets[..., a], shape[a - 2]) for a in (0, 1))
+
+    def last(self, count: int) -> "Shifts":
+        """Those of the last `count` frames."""
+        part = copy.copy(self)
+        vars(part).update({name: values[:, -count:] for name, values in vars(self).items()})
+        return part
 
     def apply(self, frames: Tensor) -> Tensor:
         return self.down @ frames @ self.across.mT
@@ -41,7 +50,7 @@ def search(frames: Tensor, lit: Tensor) -> Shifts:
     if frames.shape[1] == 1:
         return Shifts(frames.new_zeros(len(frames), 1, 2), frames.shape)
     size = min(frames.shape[-2], _SEARCH_SIDE), min(frames.shape[-1], _SEARCH_SIDE)
-    weight = lit * _taper(frames)
+    weight = lit * _taper(frames.shape[-2:], frames.device)
     mean = (frames * weight).sum((-2, -1), keepdim=True) / weight.sum()
     spectra = torch.fft.rfft2(functional.adaptive_avg_pool2d((frames - mean) * weight, size))
     cross = spectra[:, 1:] * spectra[:, :-1].conj()
@@ -71,7 +80,7 @@ def refine(frames: Tensor, lit: Tensor, shifts: Shifts) -> Shifts:
     covered = ((m.sum(-2) > 0.99).float() for m in (shifts.down, shifts.across))
     down, across = (-functional.max_pool1d(-part, 3, 1, 1) for part in covered)
     inside = down[..., :, None] * across[..., None, :]
-    weighted = (inside * shifts.undo(lit) * _taper(frames)).flatten(-2)[..., None, :] * slopes.mT
+    weighted = (inside * shifts.undo(lit) * _taper(frames.shape[-2:], frames.device)).flatten(-2)[..., None, :] * slopes.mT
     normal = weighted @ slopes
     damping = 0.01 * normal.diagonal(0, -2, -1).sum(-1) + 1e-20
     normal = normal + damping[..., None, None] * torch.eye(2, device=frames.device)
@@ -95,8 +104,9 @@ def _lanczos(offsets: Tensor, size: int) -> Tensor:
     return taps.unfold(-1, size, 1).flip(-1)
 
 
-def _taper(frames: Tensor) -> Tensor:
+@lru_cache(maxsize=16)
+def _taper(shape: torch.Size, device: torch.device) -> Tensor:
     """1 inside, falling to 0 over the outer eighth of each side."""
-    places = ((torch.arange(n, device=frames.device) + 0.5) / n for n in frames.shape[-2:])
+    places = ((torch.arange(n, device=device) + 0.5) / n for n in shape)
     down, across = ((8 * torch.minimum(p, 1 - p)).clamp(max=1) for p in places)
     return down[:, None] * across

@@ -14,9 +14,10 @@ from dynghost.detectors import Acquisition, Analog, Readings
 from dynghost.errors import InputError
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.unrolled.grid import WorkingGrid
-from dynghost.methods.unrolled.method import BLACK, Unrolled
+from dynghost.methods.unrolled.method import Unrolled
 from dynghost.methods.unrolled.network import Sizes
 from dynghost.methods.unrolled.problem import Problem, Start
+from dynghost.methods.unrolled.run import BLACK
 from dynghost.model.measurements import Measurements
 from dynghost.model.rig import Rig
 from dynghost.patterns import Schedule, load_patterns
@@ -166,7 +167,7 @@ class AnyRig(Course[Unrolled]):
 
     def _prepare(self, schedule: Schedule) -> tuple[Schedule, WorkingGrid]:
         with torch.autocast("cpu", enabled=False):
-            return schedule, WorkingGrid(Rig(schedule), self.network.sizes.side)
+            return schedule, WorkingGrid(Rig(schedule), self.network.sizes.side, self.network.sizes.long_memory)
 
 
 def least_black(scenes: Scenes, frames: int) -> float:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from dynghost.methods.unrolled.grid import LIFETIMES
 from dynghost.methods.unrolled.problem import Problem
 from dynghost.model.motion import Shifts
 
@@ -14,11 +15,11 @@ def data_step(
 
     C is the covariance of the estimate's error, a sum of three parts: one that is each frame's
     own, one that moves with the scene, and one that stands still. Through the second, frames that
-    move against each other sharpen each other.
+    move against each other sharpen each other. A long memory adds parts that fade in between.
 
     Args:
         frames: The estimate x, (S, T, h, w), in units of the scene's scale.
-        sizes: The deviations of the three parts in each pixel, in units of `problem.typical`.
+        sizes: The deviations of the parts in each pixel, in units of `problem.typical`.
         shifts: The scene's motion.
         problem: The buckets b, with their variances Σ and their patterns A.
         steps: Iterations of conjugate gradients. Training differentiates through them.
@@ -26,15 +27,23 @@ def data_step(
     Returns:
         The change to the estimate, in units of `problem.typical`.
     """
-    (own, moving, still), sampling = sizes, problem.sampling
+    (own, moving, still, *fading), sampling = sizes, problem.sampling
+    # What outlasts a frame has been seen by more patterns, so its error is finer.
+    near, far = (problem.down, problem.across), problem.lasting if fading else None
+    times = torch.arange(frames.shape[1], device=frames.device)
+    kernels = [(-(times[:, None] - times).abs() / lifetime).exp() for lifetime in LIFETIMES]
 
-    def smooth(fields: Tensor) -> Tensor:
-        return problem.down @ fields @ problem.across
+    def smooth(fields: Tensor, correlations: tuple[Tensor, Tensor] | None = None) -> Tensor:
+        down, across = correlations or near
+        return down @ fields @ across
 
     def covariance(fields: Tensor) -> Tensor:
-        shared = shifts.apply(smooth(shifts.undo(moving * fields).sum(1, keepdim=True)))
+        shared = shifts.apply(smooth(shifts.undo(moving * fields).sum(1, keepdim=True), far))
         result = (own * smooth(own * fields)).addcmul(moving, shared)
-        return result.addcmul(still, smooth((still * fields).sum(1, keepdim=True)))
+        for size, kernel, correlations in zip(fading, kernels, (near, far), strict=False):
+            mixed = (kernel @ (size * fields).flatten(2)).view_as(fields)
+            result = result.addcmul(size, smooth(mixed, correlations))
+        return result.addcmul(still, smooth((still * fields).sum(1, keepdim=True), far))
 
     def precondition(residual: Tensor) -> Tensor:
         return torch.stack([f(r) for f, r in zip(problem.preconditioners, residual, strict=True)])
@@ -49,7 +58,7 @@ def data_step(
     residual = residual / problem.typical[..., 0]
     direction = precondition(residual)
     size, total = dot(residual, direction), torch.zeros_like(frames)
-    for left in reversed(range(steps)):
+    for left in reversed(range(steps + 2 * bool(fading))):
         field, noise = covariance(back := sampling.adjoint(direction)), problem.noise * direction
         step = size / (dot(back.flatten(2), field.flatten(2)) + dot(direction, noise) + 1e-12)
         total = total.addcmul(step[..., None], field)

@@ -11,6 +11,9 @@ from dynghost.model.rig import Rig
 from dynghost.patterns import Dense, Operator, Sampling
 from dynghost.patterns.grids import coarse_grid, cosines
 
+LIFETIMES = (2.0, 10.0)
+"""In frames: of the parts of the error that a long memory adds, to those of one and of all."""
+
 
 class WorkingGrid:
     """It grows with the number of patterns, until it is the frame's own.
@@ -23,9 +26,10 @@ class WorkingGrid:
         whole: The grid holds every mode that the patterns see.
     """
 
-    def __init__(self, rig: Rig, side: int) -> None:
+    def __init__(self, rig: Rig, side: int, long_memory: bool) -> None:
         self.rig, self.device, schedule = rig, torch.device("cpu"), rig.schedule
-        wanted = side * max(1, math.sqrt(schedule.count * min(schedule.sets, 8) ** 0.75 / 400))
+        self.long_memory, sets = long_memory, min(schedule.sets, 32 if long_memory else 8)
+        wanted = side * max(1, math.sqrt(schedule.count * sets**0.75 / 400))
         self.shape = coarse_grid(rig.shape, round(wanted / 8) * 8)
         self._kept = min(self.shape[0], rig.modes[0]), min(self.shape[1], rig.modes[1])
         self._bases = [cosines(n, k).float() for n, k in zip(self.shape, self._kept, strict=True)]

@@ -1,5 +1,6 @@
 """The unrolled network: learned refinements in turn with steps back to the buckets."""
 
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,14 +12,15 @@ from torch.nn import functional
 from dynghost.errors import check_number
 from dynghost.methods.networks.base import Network
 from dynghost.methods.unrolled.data_step import data_step
+from dynghost.methods.unrolled.grid import LIFETIMES
 from dynghost.methods.unrolled.problem import FACTS, Problem
-from dynghost.methods.unrolled.refiner import PATCH, Refiner
+from dynghost.methods.unrolled.refiner import PATCH, LongMemory, Refiner
 from dynghost.model import motion
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """`unit_range` says that scenes lie in [0, 1]; without it, any units give the same picture."""
+    """docs/training.md explains each. The defaults are those of models that don't store one."""
 
     stages: int = 4
     data_steps: int = 4
@@ -27,6 +29,7 @@ class Sizes:
     coarse_width: int = 80
     side: int = 48
     unit_range: bool = False
+    long_memory: bool = False
 
     def __post_init__(self) -> None:
         for name in ("stages", "data_steps"):
@@ -35,10 +38,30 @@ class Sizes:
             check_number(name, vars(self)[name], 8, 512, whole=True)
 
 
+class Past:
+    """What the stages made of the last `length` frames of a stream, which stand as they are.
+
+    Attributes:
+        starts, finals: Those frames before and after, each (S, 1, h, w).
+        keys: For each stage, what its attention reads.
+        refined: For each stage, what went into its data step.
+        hurried: Leave out a stage, and align fewer frames.
+    """
+
+    def __init__(self, stages: int, length: int = 7) -> None:
+        self.starts, self.finals, *self.keys = (deque[Tensor](maxlen=length) for _ in range(stages + 2))
+        self.refined, self.hurried = [deque[Tensor](maxlen=length) for _ in range(stages)], False
+
+    @property
+    def corrected(self) -> int:
+        """How many frames, with the next, join its data step."""
+        return min(len(self.finals) + 1, 4)
+
+
 class Stages(Network):
     """`least_black` is the share of a frame that is black in nearly every training scene."""
 
-    presets: ClassVar[Mapping[str, Sizes]] = {"small": Sizes()}
+    presets: ClassVar[Mapping[str, Sizes]] = {"small": Sizes(long_memory=True)}
 
     def __init__(self, sizes: Sizes, least_black: float = 0.0) -> None:
         super().__init__(sizes, least_black=least_black)
@@ -48,50 +71,87 @@ class Stages(Network):
         # for the data step or, from the last, the size of the final error.
         outputs = [5] * (sizes.stages - 1) + [3]
         self.refiners = nn.ModuleList(Refiner(4, FACTS + 2, n, widths) for n in outputs)
+        if sizes.long_memory:
+            self.memories = nn.ModuleList(LongMemory(3, 3 + len(LIFETIMES), widths[0]) for _ in outputs)
 
-    def forward(self, problem: Problem) -> tuple[Tensor, Tensor]:
-        """The one computation of training, of a recording and of `push`.
+    def forward(self, problem: Problem, past: Past | None = None) -> tuple[Tensor, Tensor]:
+        """The one step of training, of a recording and of `push`.
+
+        Args:
+            problem: A window of frames.
+            past: In a stream. Only the window's last frame is then new, and is added to this.
 
         Returns:
-            Frames (S, T, h, w), before their negative part is cut, and the log of their error.
+            The new frames (S, T, h, w), before their negative part is cut, and their error's log.
         """
-        frames, typical, spread = problem.start, problem.typical, problem.spread
+        new = slice(None) if past is None else slice(-1, None)
+        past, last = past or Past(len(self.refiners), 0), len(self.refiners) - 1
+        frames, spread, typical = problem.start[:, new], problem.spread[:, new], problem.typical
         count, length, height, width = frames.shape
-        facts, change, memory = _facts(problem), torch.zeros_like(frames), None
+        facts, change, memory = _facts(problem, spread), torch.zeros_like(frames), None
         blur_down = problem.down / problem.down.sum(-1, keepdim=True)
         blur_across = problem.across / problem.across.sum(-2, keepdim=True)
+
+        def unpadded(maps: Tensor) -> tuple[Tensor, ...]:
+            return maps[..., :height, :width].float().unflatten(0, (count, length)).unbind(2)
+
         for stage, refiner in enumerate(self.refiners):
+            if past.hurried and 1 < stage == last - 1:
+                continue
+            earlier = list(past.finals if stage else past.starts)[-3 * past.hurried :]
+            window = torch.cat([*earlier, frames], 1) if earlier else frames
             with _full_precision(frames):
                 if stage == 0:
-                    shifts = motion.search(frames, problem.lit)
-                shifts = motion.refine(frames, problem.lit, shifts)
-                toward, detail = (
-                    shifts.disagreement(frames),
-                    frames - blur_down @ frames @ blur_across,
-                )
+                    shifts = motion.search(window, problem.lit)
+                if stage < 2 or not earlier:  # Against finished frames the shifts soon settle.
+                    shifts = motion.refine(window, problem.lit, shifts)
+                toward = shifts.disagreement(window)[:, new]
+                detail = frames - blur_down @ frames @ blur_across
             # Errors are seen, and changes made, in units of gp's own error.
-            seen = [
-                _tanh(p) for p in (detail * (0.3 / typical), toward * (0.5 / typical), change / 2)
-            ]
-            out, memory = refiner(
-                _padded([2 * frames - 1, *(3 * p for p in seen)]), facts, memory, length
-            )
-            out = out[..., :height, :width].float().unflatten(0, (count, length)).unbind(2)
+            seen = [_tanh(p) for p in (detail * (0.3 / typical), toward * (0.5 / typical), change / 2)]
+            if remembers := self.sizes.long_memory and problem.lasting is not None:
+                around = [_tanh(part[:, new] * (0.5 / typical)) for part in _around(window)]
+                cues = self.memories[stage].enter(3 * _padded(around))
+                memory = cues if memory is None else memory + cues
+            maps = _padded([2 * frames - 1, *(3 * part for part in seen)])
+            maps, memory = refiner(maps, facts, memory, length, past.keys[stage])
+            out = unpadded(maps)
             frames = frames.addcmul(spread, out[0]).addcmul(_tanh(out[1]), 2 * typical * seen[1])
-            if stage < len(self.refiners) - 1:
+            sizes = [(part - bias).sigmoid() * 2 for part, bias in zip(out[2:], (2, 1, 3), strict=False)]
+            if remembers:
+                more = unpadded(self.memories[stage].maps(memory))
+                for share, difference in zip(more, around, strict=False):
+                    frames = frames.addcmul(_tanh(share), 2 * typical * difference)
+                sizes += [(part - 2).sigmoid() * 2 for part in more[len(around) :]]
+            if stage < last:
                 frames = frames.clamp(0, 1 if self.sizes.unit_range else None)
-                sizes = [(out[k + 2] - bias).sigmoid() * 2 for k, bias in enumerate((2, 1, 3))]
+                parts, known = [frames, *sizes], problem.start.shape[1] - length
+                before = list(past.refined[stage])[-known:] if known else []
+                if past.finals.maxlen:
+                    past.refined[stage].append(torch.stack(parts).detach())
+                    parts = list(torch.cat([*before, torch.stack(parts)], 2))
                 with _full_precision(frames):
-                    change = data_step(frames, sizes, shifts, problem, self.sizes.data_steps)
+                    moves = shifts.last(known + length)
+                    change = data_step(parts[0], parts[1:], moves, problem, self.sizes.data_steps)[:, new]
                 frames = frames.addcmul(typical, change)
+        past.starts.append(problem.start[:, new])
+        past.finals.append(frames.detach().relu())
         return frames, spread.log() + out[2]
 
 
-def _facts(problem: Problem) -> Tensor:
+def _around(frames: Tensor) -> list[Tensor]:
+    """From each frame to a mean of those before it, of those after it, and of all."""
+    times = torch.arange(frames.shape[1], device=frames.device)
+    before = (2.0 ** -(times[:, None] - times).abs()).tril()
+    means = [(w / w.sum(1, keepdim=True)) @ frames.flatten(2) for w in (before, before.T)]
+    return [mean.view_as(frames) - frames for mean in means] + [frames.mean(1, True) - frames]
+
+
+def _facts(problem: Problem, spread: Tensor) -> Tensor:
     """What every stage is told, for each patch: gp's error there, and the facts of its window."""
-    spreads = _padded([problem.spread, problem.spread / problem.typical])
-    error = functional.avg_pool2d(spreads, PATCH).clamp(min=1e-4).log()
-    facts = problem.facts.repeat_interleave(problem.start.shape[1], 0)[..., None, None]
+    error = functional.avg_pool2d(_padded([spread, spread / problem.typical]), PATCH)
+    error = error.clamp(min=1e-4).log()
+    facts = problem.facts.repeat_interleave(spread.shape[1], 0)[..., None, None]
     maps = [error[:, :1] / 2 + 1, error[:, 1:], facts.expand(-1, -1, *error.shape[2:])]
     return torch.cat(maps, 1).contiguous(memory_format=torch.channels_last)
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from dynghost.inference.blocks import Blocks
 from dynghost.inference.choice import has_eigenvectors
 from dynghost.inference.likelihood import SAMPLE
-from dynghost.methods.unrolled.grid import WorkingGrid
+from dynghost.methods.unrolled.grid import LIFETIMES, WorkingGrid
 from dynghost.model.cache import digest
 from dynghost.model.exposure import in_groups
 from dynghost.model.measurements import Measurements
@@ -20,23 +21,27 @@ _NARROWER = 0.3
 
 
 def precondition(
-    grid: WorkingGrid, data: Measurements, octave: int, noise: Tensor
+    grid: WorkingGrid, data: Measurements, octaves: tuple[int, int], noise: Tensor
 ) -> tuple[Preconditioner, float]:
-    """For an even error of `grid.correlations(octave)`, and buckets of variance `noise` (T, M).
+    """For an even error, and buckets of variance `noise` (T, M).
 
-    It is Wᵀ (I − U D Uᵀ)² W, frame by frame: W whitens, and U takes out a few directions more.
+    Args:
+        octaves: Of `grid.correlations`, for the error that is a frame's own and that which lasts.
 
     Returns:
         It, and the least noise that float32 can work with.
     """
-    exact = has_eigenvectors(grid.rig, data) or (data.count <= SAMPLE and not grid.rig.coherent)
-    return (_factored if exact else _diagonal)(grid, data, octave, noise)
+    if grid.rig.schedule.sets == 1 and has_eigenvectors(grid.rig, data):
+        return _by_frame(grid, data, octaves[0], noise)
+    if data.count <= SAMPLE and not grid.rig.coherent:
+        return _by_frame(grid, data, octaves[0], noise)
+    return _by_pattern(grid, data, octaves, noise)
 
 
-def _factored(
+def _by_frame(
     grid: WorkingGrid, data: Measurements, octave: int, noise: Tensor
 ) -> tuple[Preconditioner, float]:
-    """W is the inverse Cholesky factor of a frame's patterns, and U spans its lost buckets."""
+    """Wᵀ (I − U Uᵀ) W, for a frame's inverse Cholesky factor W. U spans its lost buckets."""
     (down, across), cache = grid.correlations(octave), grid.rig.cache
 
     def gram(numbers: Tensor) -> Tensor:
@@ -81,27 +86,47 @@ def _factored(
     return apply, floor
 
 
-def _diagonal(
-    grid: WorkingGrid, data: Measurements, octave: int, noise: Tensor
+def _by_pattern(
+    grid: WorkingGrid, data: Measurements, octaves: tuple[int, int], noise: Tensor
 ) -> tuple[Preconditioner, float]:
-    """W is diagonal, and U is what the scene's level gives all of a frame's buckets."""
+    """Wᵀ (I − u uᵀ)² W: W whitens each pattern's buckets, and u takes out a frame's level.
+
+    Coherent patterns need the first, to tell what lasts; incoherent ones need the second.
+    """
     numbers, places = data.numbers.unique(return_inverse=True)
 
-    def energies() -> tuple[Tensor, Tensor]:
-        eigen = [torch.linalg.eigh(matrix.double()) for matrix in grid.correlations(octave)]
-        # The last eigenvector along each axis is the constant one.
-        rooted = grid.operator.subset(numbers).transformed(
-            *((v * d.relu().sqrt()).T for d, v in eigen)
-        )
-        level = torch.zeros(grid.shape, dtype=torch.float64)
-        level[-1, -1] = 1
-        return rooted.energies(1 - level), rooted.forward(level)
+    def energies(octave: int) -> tuple[Tensor, Tensor]:
+        def make() -> tuple[Tensor, Tensor]:
+            eigen = [torch.linalg.eigh(matrix.double()) for matrix in grid.correlations(octave)]
+            roots = ((axes * values.relu().sqrt()).T for values, axes in eigen)
+            patterns = grid.operator.subset(numbers).transformed(*roots)
+            level = torch.zeros(grid.shape, dtype=torch.float64)
+            level[-1, -1] = not grid.rig.coherent  # The last eigenvectors are the constant ones.
+            return patterns.energies(1 - level), patterns.forward(level)
 
-    errors, levels = grid.rig.cache(("energies", grid.shape, octave, digest(numbers)), energies)
-    floor = 1e-6 * float((errors + levels.square()).max()) + 1e-12
-    whiten = data.seen * (_NARROWER * errors[places] + noise + floor).rsqrt()
-    level = whiten * levels[places] * _NARROWER**0.5
-    size = level.square().sum(1, keepdim=True)
+        errors, levels = grid.rig.cache(("energies", grid.shape, octave, digest(numbers)), make)
+        return _NARROWER * errors, _NARROWER**0.5 * levels
+
+    (own, levels), (lasting, _) = map(energies, octaves)
+    floor = 1e-6 * float((own + levels.square()).max()) + 1e-12
+    if grid.rig.coherent and octaves[1] > octaves[0]:
+        blocks, times = Blocks(places.where(data.seen, -1).flatten()), data.times(False).flatten()
+
+        def signal(patterns: Tensor, buckets: Tensor) -> Tensor:
+            lags = (times[buckets][:, None] - times[buckets][..., None]).abs()
+            soon, late = ((-lags / lifetime).exp() for lifetime in LIFETIMES)
+            brief = own[patterns, None, None] * ((lags == 0) + soon) / 8
+            return brief + lasting[patterns, None, None] * (1 + late) / 2
+
+        factors = [factor.float() for factor in blocks.factor(signal, (noise + floor).flatten())]
+
+        def by_blocks(residual: Tensor) -> Tensor:
+            white = blocks.multiply(factors, residual.reshape(-1, 1).cpu())
+            return blocks.multiply(factors, white, adjoint=True).view_as(residual).to(residual.device)
+
+        return by_blocks, floor
+    whiten = data.seen * ((own + lasting)[places] / 2 + noise + floor).rsqrt()
+    size = (level := whiten * levels[places]).square().sum(1, keepdim=True)
     level = level * ((1 - (1 + size).rsqrt()) / (size + 1e-30)).sqrt()
     whiten, level = (part.float().to(grid.device) for part in (whiten, level))
 

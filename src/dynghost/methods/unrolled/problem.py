@@ -37,6 +37,7 @@ class Problem(NamedTuple):
         facts: Numbers that describe the measurement, (S, FACTS).
         preconditioners: For each window's data step.
         smears: For each window, under sequential timing.
+        lasting: As `down` and `across`, for an error that outlasts patterns that change.
         sampling: A.
         lit: Where the patterns shine, (h, w).
     """
@@ -51,15 +52,19 @@ class Problem(NamedTuple):
     facts: Tensor
     preconditioners: list[Preconditioner]
     smears: list[Smear]
+    lasting: tuple[Tensor, Tensor] | None
     sampling: Sampling
     lit: Tensor
 
     @classmethod
     def join(cls, parts: Sequence["Problem"]) -> "Problem":
+        if len(parts) == 1:
+            return parts[0]
         fields = list(zip(*parts, strict=True))
         tensors = [torch.cat(field) for field in fields[:8]]
         lists = [[entry for part in field for entry in part] for field in fields[8:10]]
-        return cls(*tensors, *lists, *parts[0][10:])  # type: ignore[arg-type,call-arg]
+        lasting = parts[0].lasting and tuple(map(torch.cat, zip(*fields[10], strict=True)))
+        return cls(*tensors, *lists, lasting, *parts[0][11:])  # type: ignore[arg-type,call-arg]
 
 
 @dataclass(eq=False)
@@ -154,13 +159,17 @@ class Start:
         shares = self.shares(data)
         resolved = float(shares.sum()) * (1 - data.lost / data.seen.numel()) + 1
         octave = round(math.log2(resolved / float(grid.lit.mean())))
-        preconditioner, floor = precondition(grid, data, octave, noise)
+        lasting, sets = None, min(len(self.posterior.data), rig.schedule.sets, 24)
+        finer = octave + round(0.9 * math.log2(sets)) if grid.long_memory else octave
+        if rig.schedule.sets > 1 and grid.long_memory:
+            lasting = tuple(part[None, None].to(grid.device) for part in grid.correlations(finer))
+        preconditioner, floor = precondition(grid, data, (octave, finer), noise)
         facts = [
             math.log(resolved / math.prod(grid.shape)) / 2 + 2,
             2 * float(shares.sum()) / data.count - 1,
             max(0, 2 * math.log2(prior.duration or 0.1) + 3) / 14 - 0.5,
             np.interp(prior.smoothness, [0, 0.5, 1.5], [-1, 0, 1]),
-            math.log(min(len(data), rig.schedule.sets)) / 2,
+            math.log(sets if grid.long_memory else min(len(data), sets)) / 2,
         ]
         down, across = grid.correlations(octave)
         tensors = (
@@ -177,6 +186,7 @@ class Start:
             *(part.float()[None].to(grid.device) for part in tensors),
             [preconditioner],  # type: ignore[arg-type]
             smears,  # type: ignore[arg-type]
+            lasting,
             grid.sampling(data.numbers),  # type: ignore[arg-type]
             grid.lit.to(grid.device),
         )

@@ -1,5 +1,7 @@
 """The learned part of a stage: a small U-Net on 4×4 patches, with attention across frames."""
 
+from collections import deque
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -32,11 +34,14 @@ class AcrossFrames(nn.Module):
         self.bias = nn.Parameter(torch.tensor([-0.2 * lag for lag in range(_LAGS)]))
         self.merge.weight.data.mul_(0.3)
 
-    def forward(self, features: Tensor, frames: int) -> Tensor:
+    def forward(self, features: Tensor, frames: int, past: deque[Tensor]) -> Tensor:
+        """`past` holds the keys and values of earlier frames, and gains those of these."""
         cells = features.permute(0, 2, 3, 1).unflatten(0, (-1, frames)).flatten(2, 3)
-        query, key, value = self.project(cells.transpose(1, 2)).chunk(3, -1)
-        times = torch.arange(frames, device=features.device)
-        bias = self.bias[(times[:, None] - times).abs().clamp(max=_LAGS - 1)]
+        projected = self.project(cells.transpose(1, 2))
+        query, key, value = (torch.cat([*past, projected], 2) if past else projected).chunk(3, -1)
+        past.append(projected.detach())
+        times, query = torch.arange(key.shape[2], device=features.device), query[:, :, -frames:]
+        bias = self.bias[(times[-frames:, None] - times).abs().clamp(max=_LAGS - 1)]
         weights = (query @ key.mT / query.shape[-1] ** 0.5 + bias).softmax(-1)
         mixed = (cells + self.merge(weights @ value).transpose(1, 2)).flatten(0, 1)
         return mixed.unflatten(1, features.shape[2:]).permute(0, 3, 1, 2)
@@ -70,12 +75,12 @@ class Refiner(nn.Module):
         self.leave.bias.data.zero_()  # type: ignore[union-attr]
 
     def forward(
-        self, maps: Tensor, facts: Tensor, memory: Tensor | None, frames: int
+        self, maps: Tensor, facts: Tensor, memory: Tensor | None, frames: int, past: deque[Tensor]
     ) -> tuple[Tensor, Tensor]:
         """Also gives its features, which are the next stage's `memory`."""
         fine = self.enter(maps).contiguous(memory_format=torch.channels_last) + self.facts(facts)
         fine = self.before(fine if memory is None else fine + 0.5 * memory)
-        middle = self.across(self.middle_before(self.to_middle(fine)), frames)
+        middle = self.across(self.middle_before(self.to_middle(fine)), frames, past)
         middle = middle + functional.pixel_shuffle(
             self.from_coarse(self.coarse(self.to_coarse(middle))), 2
         )
@@ -83,3 +88,21 @@ class Refiner(nn.Module):
             fine + functional.pixel_shuffle(self.from_middle(self.middle_after(middle)), 2)
         )
         return functional.pixel_shuffle(self.leave(fine).contiguous(), PATCH), fine
+
+
+class LongMemory(nn.Module):
+    """What a stage gains for patterns that change. It starts at zero, so a trained one can grow it.
+
+    It sees how each pixel differs from the frames around it, and gives maps of how far to follow
+    those frames, and of how much of the error lasts for each of `LIFETIMES`.
+    """
+
+    def __init__(self, inputs: int, outputs: int, width: int) -> None:
+        super().__init__()
+        self.enter = nn.Conv2d(inputs, width, PATCH, PATCH)
+        self.leave = nn.Conv2d(width, outputs * PATCH**2, 1)
+        for weights in self.parameters():
+            weights.data.zero_()
+
+    def maps(self, features: Tensor) -> Tensor:
+        return functional.pixel_shuffle(self.leave(features).contiguous(), PATCH)

@@ -1,0 +1,170 @@
+"""The network on one sequence: from gp's answer to frames, their errors and a held-out check."""
+
+import math
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from dynghost import progress
+from dynghost.inference.checks import holds_picture, ordinary
+from dynghost.inference.choice import has_eigenvectors, window_size
+from dynghost.inference.posterior import Posterior
+from dynghost.inference.windows import windows
+from dynghost.methods.base import blacken
+from dynghost.methods.unrolled.network import Stages
+from dynghost.methods.unrolled.problem import Problem, Start
+from dynghost.model.doubts import Doubt, Kind
+from dynghost.model.exposure import Exposure
+from dynghost.model.rig import from_nodes
+from dynghost.patterns.grids import enlarge
+
+BLACK = 0.04
+"""The share of a scene's brightest value below which a pixel is black."""
+_WINDOW = 14
+"""Frames of one set that go through together. More cost quality, since one shift must fit them."""
+_BATCH = 2**18
+_GAIN_ERROR = 0.01
+"""About how far off the network's total light is."""
+
+
+class Run:
+    """The network on one `Start`. `scale` is the scene's white, if that is known already."""
+
+    def __init__(self, network: Stages, start: Start, scale: float | None = None) -> None:
+        self.network, self.start = network, start
+        self.grid, self.rig, self.posterior = start.grid, start.grid.rig, start.posterior
+        scale = scale or (start.scale if start.data.light().any() else 1.0)
+        # A model for [0, 1] knows its white, unless the buckets are plainly in other units.
+        self.bounded = network.sizes.unit_range and 0.05 < scale < 3
+        self.scale = 1.0 if self.bounded else scale
+
+    @property
+    def needless(self) -> str:
+        """Why gp's answer should stand, if the network has nothing to add or would invent it."""
+        start = self.start
+        if not start.data.light().any():
+            return "there is no light"
+        if float(start.spread.max()) < 1e-3 * abs(self.scale):
+            return "the buckets settle every pixel"
+        resolved = start.shares(start.data.select(slice(_WINDOW))).sum()
+        # With next to nothing resolved, only a model of objects on black knows what to expect.
+        if resolved < 3 and not self.network.least_black:
+            return "the buckets resolve next to nothing"
+        return "the scene is negative in places" * start.signed
+
+    @cached_property
+    def coarse(self) -> tuple[Tensor, Tensor]:
+        """The frames and the log of their errors on the working grid, in units of `scale`."""
+        data = self.start.data
+        both = torch.zeros(2, len(data), *self.grid.shape)
+        length, overlap = _WINDOW, 1
+        if self.grid.long_memory and not data.one_set:
+            length, overlap = window_size(self.rig, data, False)[0], 6
+        cover = list(windows(len(data), length, overlap, shortest=True))
+        # Windows that see the same patterns go through together, which keeps all cores busy.
+        step = max(1, _BATCH // both[0, :_WINDOW].numel()) if data.one_set else 1
+        for batch in (cover[k : k + step] for k in range(0, len(cover), step)):
+            problem = Problem.join([self.start.problem(window, self.scale) for window, _ in batch])
+            with torch.inference_mode():
+                results = torch.stack(self.network(problem), 1).cpu()
+            for (window, fade), result in zip(batch, results, strict=True):
+                both[:, window] += result * fade[:, None, None].float()
+            progress.report(window.stop / len(data))
+        return both[0], both[1]
+
+    def pictures(self) -> Tensor:
+        """(T, H, W), in the buckets' units."""
+        frames = enlarge(self.coarse[0].clone(), self.rig.shape)
+        fine = self.grid.beyond(self.start.coefficients)
+        # Detail beyond the grid is costly to add, and with few patterns gp has found next to none.
+        if fine.square().sum() / frames.numel() > 0.003 * self.start.spread.min() ** 2:
+            frames += self.rig.frames(fine / self.scale)
+        frames.clamp_(0, 1 if self.bounded else None)
+        frames.mul_((self._gains(frames) * self.scale).float()[:, None, None])
+        return blacken(frames, self.posterior.measured.values[0, self.start.frames])
+
+    @property
+    def trusted(self) -> bool:
+        """False if the scene is foreign to the model, or there is none."""
+        data, prior = self.posterior.data.brightest(8), self.posterior.fit.prior
+        return not self._foreign and holds_picture(self.rig, data, prior)
+
+    def std(self, trusted: bool | None = None) -> Tensor:
+        posterior = self.posterior
+        std = enlarge(self.coarse[1], self.rig.shape).exp().mul_(abs(self.scale))
+        if self.trusted if trusted is None else trusted:
+            return std
+        # Whatever the network drew beyond gp's answer is then its own invention.
+        drawn = self.pictures() - self.rig.frames(self.start.coefficients)
+        return std.maximum(posterior.std(self.start.frames)).hypot(drawn)
+
+    def doubts(self) -> list[Doubt]:
+        if self._foreign:
+            return [Doubt(Kind.UNSUITED, "it knows only objects on black")]
+        held, _, ours, theirs = self._held_out()
+        sizes = self.rig.select(self.start.data.numbers[0, held]).energies(self.posterior.fit.prior, 1)
+        sizes = sizes + self.rig.noise(self.posterior.fit.prior)
+        # Frames share their errors, so it is the patterns that must be enough to go by.
+        if len(held) >= 8 and (ours / sizes).nanmean() > (2 + 20 / len(held)) * (theirs / sizes).nanmean():
+            return [Doubt(Kind.UNSUITED, "gp predicts held-out buckets much better")]
+        return []
+
+    def misfit(self) -> Tensor:
+        """Each frame's error on held-out buckets, over what `std` and the noise expect: (T,)."""
+        (held, run, errors, _), fit, data = self._held_out(), self.posterior.fit, self.start.data
+        if data.one_set:  # A pattern that is held out of every frame gains nothing from the others.
+            fit = fit._replace(prior=fit.prior._replace(duration=0.0), sequential=False)
+        noise = self.rig.noise(fit.prior) * data.weights[:, held]
+        unknown = (1 / Posterior(self.rig, data, fit).precision()[:, held] - noise).clamp(min=0)
+        spread = from_nodes((run.start.spread / run.scale).float(), self.grid.shape)
+        share = self.grid.average((2 * run.coarse[1]).exp()) / (self.grid.average(spread**2) + 1e-30)
+        return (errors / (fit.amplitude * (noise + share * unknown))).nanmean(1).sqrt().float()
+
+    def _held_out(self) -> tuple[Tensor, "Run", Tensor, Tensor]:
+        """Run without up to a tenth of each frame's patterns, and predict their buckets.
+
+        Returns:
+            Their places (K,), that run, and the network's and gp's squared errors there, (T, K).
+        """
+        rig, fit, data = self.rig, self.posterior.fit._replace(offset=0.0), self.start.data
+        places = ordinary(rig, data)
+        # Each one that is lost slows an exact solve.
+        held = places[1 :: max(10, len(places) // (48 if has_eigenvectors(rig, data) else 400))]
+        rest = Posterior(rig, data.with_values(data.values.index_fill(2, held, math.nan)), fit)
+        run, data = Run(self.network, Start(self.grid, rest, slice(None))), data.select(slice(None), held)
+        if not len(held):
+            return held, run, data.values[0], data.values[0]
+        exposure = Exposure(rig.operator, data.numbers, data, int(fit.sequential))
+        knots = torch.arange(-fit.sequential, len(data) + fit.sequential).clamp(0, len(data) - 1)
+        scenes = torch.stack([rig.coefficients(run.pictures()), run.start.coefficients])
+        ours, theirs = (data.values - exposure.forward(scenes[:, knots])).square()
+        return held, run, ours, theirs
+
+    @property
+    def _foreign(self) -> bool:
+        """True if a model of objects on black meets a scene without. Its buckets can still fit."""
+        if not self.network.least_black:
+            return False
+        frames = self.coarse[0]
+        black = self.grid.average((frames < BLACK * frames.max()).float())
+        return black < self.network.least_black / 3
+
+    def _gains(self, frames: Tensor) -> Tensor:
+        """Factors that give each frame its total light, which the buckets mostly know better."""
+        rig, fit, data = self.rig, self.posterior.fit, self.start.data
+        numbers = data.numbers.unique()
+        patterns = rig.select(numbers)
+
+        def probe() -> tuple[Tensor, Tensor]:
+            """The sum of patterns that best measures that, with the noise of one bucket a frame."""
+            weights = patterns.totals / (patterns.totals.norm() + 1e-300)
+            summed = patterns.operator.adjoint(weights * (data.count / len(numbers)) ** 0.5)
+            return summed, rig.frames(summed)
+
+        coefficients, picture = rig.cache(("probe", patterns.key), probe)
+        measured = (self.start.coefficients * coefficients).sum((1, 2)) / self.scale
+        drawn = frames.flatten(1) @ picture.flatten()
+        noise = math.sqrt(fit.amplitude * rig.noise(fit.prior)) / self.scale
+        trust = 1 / (1 + (noise / (_GAIN_ERROR * measured)) ** 2)
+        return 1 + (trust * (measured / drawn - 1)).nan_to_num(0, 0, 0).clamp(-0.05, 0.05)
