@@ -30,7 +30,9 @@ class Blocks:
             entries, present = in_groups(keys, len(patterns))
             self.groups.append((patterns, members[entries], present))
         # Where each bucket lies among all groups' entries; a lost one, in a row of zeros after them.
-        entries, present = (torch.cat([g[k].flatten() for g in self.groups] + [seen[:0]]) for k in (1, 2))
+        entries, present = (
+            torch.cat([g[k].flatten() for g in self.groups] + [seen[:0]]) for k in (1, 2)
+        )
         self._rows = torch.full_like(places, len(entries))
         self._rows[entries[present > 0]] = present.nonzero()[:, 0]
 
@@ -59,7 +61,9 @@ class Blocks:
         for (_, buckets, _), factor in zip(self.groups, factors, strict=True):
             parts = columns.index_select(0, buckets.flatten()).unflatten(0, buckets.shape)
             matrix = factor.mT if adjoint else factor
-            results.append((matrix * parts if buckets.shape[1] == 1 else matrix @ parts).flatten(0, 1))
+            results.append(
+                (matrix * parts if buckets.shape[1] == 1 else matrix @ parts).flatten(0, 1)
+            )
         return torch.cat([*results, torch.zeros_like(columns[:1])]).index_select(0, self._rows)
 
 

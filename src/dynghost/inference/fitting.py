@@ -22,6 +22,8 @@ LONG_LIST = 512
 """Buckets a frame from which one frame alone can show that the scene moved."""
 _EVIDENCE = 12.0
 """In −2 log p: what a richer model must gain."""
+_MOST_GROWTH = 10.0
+"""Of the amplitude that single frames show. Their changes alone can't tell it from the duration."""
 _HINT, _SURE, _SURE_IF_COMPLETE = 3.0, 4.0, 6.0
 """For an offset, in standard errors. Under a complete set it is one pixel, which may be odd."""
 
@@ -49,10 +51,10 @@ def fit_sequence(rig: Rig, data: Measurements, timing: str, offset: bool = True)
 def fit_space(likelihood: Likelihood, shorten: bool = False) -> Prior:
     """The spatial prior and the noise. `shorten` halves the likeliest length."""
     prior = likelihood.climb(likelihood.scan_noise(Prior()), noise=4, length=1, smoothness=1)
-    if prior.smoothness < 0.5:  # Points and lines lie beyond a ridge, where noise explains them.
-        rough = likelihood.scan_noise(prior._replace(smoothness=-1.0), 8)
-        if likelihood(rough) < likelihood(prior):
-            prior = likelihood.climb(rough, noise=4, length=1, smoothness=1)
+    # Points and lines lie beyond a ridge, where noise or a huge amplitude explains them.
+    rough = likelihood.scan_noise(prior._replace(length=2.0, smoothness=-1.0))
+    if likelihood(rough := likelihood.climb(rough, noise=4)) < likelihood(prior):
+        prior = likelihood.climb(rough, noise=4, length=1, smoothness=1)
     return likelihood.climb(moved(prior, "length", int(shorten)), noise=1)
 
 
@@ -64,8 +66,10 @@ def _fit_prior(rig: Rig, data: Measurements, timing: str) -> tuple[Fit, System]:
     # The likelihood sees only lit pixels, and its own length carries their edge too far out.
     likelihood = samples.in_space(rig, data)
     prior = fit_space(likelihood, shorten=rig.partly_lit)
+    amplitude = likelihood.fit(prior).amplitude
     if len(data) > 1 or data.count > SAMPLE:
         likelihood = samples.in_time(rig, data)
+        likelihood.most = _MOST_GROWTH * amplitude
         if data.count > SAMPLE and not rig.coherent:
             prior = likelihood.climb(likelihood.scan_noise(prior), noise=4)
     # A stream is sequential, unless all of its buckets say otherwise later.
@@ -78,12 +82,17 @@ def _fit_prior(rig: Rig, data: Measurements, timing: str) -> tuple[Fit, System]:
     if timing != "frozen" and (moving := _sequential(rig, data, likelihood, found, alone, timing)):
         found, likelihood = moving
     if data.noise is None:
-        silent = likelihood(found.prior._replace(noise=GRID["noise"][0]))
-        found = found._replace(noise_seen=silent > found.cost + _EVIDENCE / 2)
-        if not found.noise_seen and isinstance(_solver(rig, data, found), Iterative):
+        silent = found.prior._replace(noise=GRID["noise"][0])
+        # To patterns that are rough themselves, a rough scene is just like noise.
+        rough = [silent._replace(length=2.0**-5, smoothness=nu) for nu in (0.0, -1.0)]
+        rivals = [silent, *rough * (likelihood.solvers[0].data.count <= SAMPLE)]
+        least = found.cost + _EVIDENCE / 2
+        seen = all(likelihood(rival) - likelihood.penalty(rival) > least for rival in rivals)
+        found = found._replace(noise_seen=seen)
+        if likelihood(silent) < least and isinstance(_solver(rig, data, found), Iterative):
             # All the buckets will be asked. Start from above, where they are quick to solve.
             allowed = (found.prior._replace(noise=noise) for noise in GRID["noise"][::-4])
-            prior = next(p for p in allowed if likelihood(p) < found.cost + _EVIDENCE / 2)
+            prior = next(p for p in allowed if likelihood(p) < least)
             found = found._replace(prior=prior if not rig.coherent else found.prior)
     if ceiling is not None and not ceiling.reached:
         if found.amplitude * rig.noise(found.prior) > ceiling.variance:
@@ -131,16 +140,21 @@ def _sequential(
         prior = fit.prior._replace(duration=max(fit.prior.duration, 4.0 if len(data) == 1 else 1.0))
         return (fit._replace(prior=prior, sequential=True), frozen) if told or slope > 0.5 else None
     # A scene that changes within a frame has no rate of change that frames can show.
-    fast = data.count >= LONG_LIST and fit.prior.duration <= 1 and fit.prior.noise > GRID["noise"][16]
+    fast = (
+        data.count >= LONG_LIST and fit.prior.duration <= 1 and fit.prior.noise > GRID["noise"][16]
+    )
     if not (told or slope > 0.25 or fast):
         return None
     likelihood = samples.in_time(rig, data, sequential=True)
+    likelihood.most = frozen.most
     prior = _fit_time(likelihood, alone, data)
     found = likelihood.fit(prior._replace(duration=max(prior.duration, GRID["duration"][1])))
     if not told and slope <= 0.5:
         sample = likelihood.solvers[0]
         rival = Likelihood([type(sample)(rig, sample.data, False, sample.sample)], data.noise)
-        if rival(rival.climb(fit.prior, noise=4, duration=2)) < found.cost + _EVIDENCE * (slope == 0):
+        if rival(rival.climb(fit.prior, noise=4, duration=2)) < found.cost + _EVIDENCE * (
+            slope == 0
+        ):
             return None
     return found, likelihood
 

@@ -39,7 +39,10 @@ class Iterative(Solver):
 
     def solve(self, prior: Prior, buckets: Tensor, draw: bool = False) -> Solution:
         """With `draw`, that is solved in the same pass, which for dense patterns is nearly free."""
-        channels, drawn = len(buckets), self._drawn(prior) if draw and prior not in self._draws else None
+        channels, drawn = (
+            len(buckets),
+            self._drawn(prior) if draw and prior not in self._draws else None,
+        )
         buckets = self.known(buckets if drawn is None else torch.cat([buckets, drawn[1]]))
         # Float32 can't hold the squares of extreme units.
         unit = buckets.abs().amax((1, 2), keepdim=True).clamp(min=1e-300)
@@ -47,7 +50,10 @@ class Iterative(Solver):
         alpha, quadratic = alpha * unit, quadratic * unit.flatten() ** 2
         at_frames, rig = self._time_modes(prior)[1][self.exposure(prior).frames], self.rig
         if drawn is not None:
-            errors = drawn[0] - _along_time(at_frames, weights[channels:]) * unit[channels:, None].float()
+            errors = (
+                drawn[0]
+                - _along_time(at_frames, weights[channels:]) * unit[channels:, None].float()
+            )
             unseen = rig.spectrum(prior, rig.shape).sum() - rig.spectrum(prior).sum()
             errors = rig.at_nodes(errors, 32).square().mean(0)
             errors += unseen.clamp(min=1e-300) / math.prod(rig.shape)
@@ -94,7 +100,10 @@ class Iterative(Solver):
     def _drawn(self, prior: Prior) -> tuple[Tensor, Tensor]:
         """Scenes from the prior, at the frames, and their buckets."""
         exposure, generator = self.exposure(prior), torch.Generator().manual_seed(0)
-        deviations, count = self._variances(prior).sqrt(), -(-_DRAWN_BUCKETS // self.data.seen.numel())
+        deviations, count = (
+            self._variances(prior).sqrt(),
+            -(-_DRAWN_BUCKETS // self.data.seen.numel()),
+        )
         white = torch.randn(min(count, 8), *deviations.shape, generator=generator)
         scenes = _along_time(self._time_modes(prior)[1], white.mul_(deviations.float()))
         noise = torch.randn(len(white), *self.data.seen.shape, generator=generator)

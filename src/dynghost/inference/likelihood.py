@@ -55,6 +55,9 @@ class Fit(NamedTuple):
 class Likelihood:
     """−2 log p(buckets) of a few solvers' data, at the best amplitude or the known noise's."""
 
+    most = math.inf
+    """An amplitude past which it soon becomes unlikely."""
+
     def __init__(self, solvers: Sequence[System], noise: float | None) -> None:
         self.solvers, self.rig, self.noise = solvers, solvers[0].rig, noise
         self._parts = [solver.likelihood(solver.data.values) for solver in solvers]
@@ -72,8 +75,12 @@ class Likelihood:
                 # Less noise than the lowest ratio allows is as good as none.
                 amplitude = max(told, amplitude) if prior.noise == GRID["noise"][0] else told
             cost = quadratic / amplitude + log_det + count * math.log(amplitude)
-            self._known[prior] = cost + _ROUGHNESS * max(0, -prior.smoothness), amplitude
+            cost += 0.1 * count * math.log(max(amplitude / max(self.most, 1e-300), 1)) ** 2
+            self._known[prior] = cost + self.penalty(prior), amplitude
         return self._known[prior][0]
+
+    def penalty(self, prior: Prior) -> float:
+        return _ROUGHNESS * max(0, -prior.smoothness)
 
     def fit(self, prior: Prior) -> Fit:
         cost, sequential = self(prior), self.solvers[0].sequential

@@ -68,7 +68,13 @@ def noise_ceiling(rig: Rig, data: Measurements) -> Ceiling | None:
     variance = min(high * unit**2 * norm, 4 * float(buckets.square().median()))
     # The kurtosis of a random test scene, uniform or binary, is below a Gaussian's 3.
     rough = (picture - functional.avg_pool2d(picture[None], 5, 1, 2, False, False)[0]).double()
-    if rough.pow(4).mean() < (3 - 4 * math.sqrt(24 / pixels)) * rough.square().mean() ** 2:
+    power = float(rough.square().mean())
+    if (
+        power * unit**2 * norm < 3 * variance
+        and rough.pow(4).mean() < (3 - 4 * math.sqrt(24 / pixels)) * power**2
+    ):
         return Ceiling(0.0, 0.0, False)
     reached = high < 1.25 * low and variance > 0.9 * high * unit**2 * norm and high > 1e-13 / norm
-    return Ceiling(variance if reached else 2 * variance, low * unit**2, reached)
+    return Ceiling(
+        variance if reached else 2 * variance, min(low * unit**2, variance / norm), reached
+    )

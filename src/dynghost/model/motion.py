@@ -80,7 +80,9 @@ def refine(frames: Tensor, lit: Tensor, shifts: Shifts) -> Shifts:
     covered = ((m.sum(-2) > 0.99).float() for m in (shifts.down, shifts.across))
     down, across = (-functional.max_pool1d(-part, 3, 1, 1) for part in covered)
     inside = down[..., :, None] * across[..., None, :]
-    weighted = (inside * shifts.undo(lit) * _taper(frames.shape[-2:], frames.device)).flatten(-2)[..., None, :] * slopes.mT
+    weighted = (inside * shifts.undo(lit) * _taper(frames.shape[-2:], frames.device)).flatten(-2)[
+        ..., None, :
+    ] * slopes.mT
     normal = weighted @ slopes
     damping = 0.01 * normal.diagonal(0, -2, -1).sum(-1) + 1e-20
     normal = normal + damping[..., None, None] * torch.eye(2, device=frames.device)

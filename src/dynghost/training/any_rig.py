@@ -15,27 +15,32 @@ from dynghost.errors import InputError
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.methods.unrolled.method import Unrolled
-from dynghost.methods.unrolled.network import Sizes
+from dynghost.methods.unrolled.network import CORRECTED, Past, Sizes
 from dynghost.methods.unrolled.problem import Problem, Start
 from dynghost.methods.unrolled.run import BLACK
 from dynghost.model.measurements import Measurements
 from dynghost.model.rig import Rig
 from dynghost.patterns import Schedule, load_patterns
-from dynghost.patterns.grids import coarse_grid, enlarge
-from dynghost.scenes import Scenes
+from dynghost.patterns.grids import Shape, coarse_grid, enlarge
+from dynghost.scenes import Clock, Scenes
 from dynghost.training.course import Course
 from dynghost.training.recipes import Recipe
-from dynghost.training.rigs import SIDE, random_rig
+from dynghost.training.rigs import SIDE, odd_rig, random_rig, video_rig
 
 _RIGS, _VALIDATION_RIGS = 64, 8
 _RIG, _BATCH, _VALIDATION = range(3)
+_LONG = 24
+"""Frames of a sequence under patterns that change in every frame."""
 _COVERAGE, _COVERAGE_Z = 0.9, 1.645
 
 
 class Batch(NamedTuple):
-    problem: Problem
+    """`problems` are one window, or in a stream one for each frame. `scales` are (S, 1, 1, 1)."""
+
+    problems: list[Problem]
     truth: Tensor
     scales: Tensor
+    past: Past | None
 
 
 class AnyRig(Course[Unrolled]):
@@ -53,13 +58,13 @@ class AnyRig(Course[Unrolled]):
         super().__init__(recipe, seed)
         self.acquisition, (self.training, self.validation) = acquisition, scenes
         self.network = Unrolled(sizes, least_black(self.training, recipe.frames))
-        self._rigs: dict[int, tuple[Schedule, WorkingGrid]] = {}
-        self._own = None
+        self._rigs: dict[tuple[int, int], WorkingGrid] = {}
+        self._own: WorkingGrid | None = None
         if schedule is not None:
             acquisition.detector.check_patterns(schedule.operator)
             side = round(SIDE * max(1, math.sqrt(schedule.count / 400)))
             coarse = schedule.operator.coarse(coarse_grid(schedule.shape, side))
-            self._own = self._prepare(Schedule(coarse, schedule.sets))
+            self._own = self._prepare(Schedule(coarse, schedule.sets).quickest())
         elif acquisition != Acquisition(Analog()):
             raise InputError(
                 "unrolled trains on random rigs at every noise level; "
@@ -68,12 +73,15 @@ class AnyRig(Course[Unrolled]):
 
     def loss(self, number: int, progress: float, device: torch.device) -> Tensor:
         recipe, rng = self.recipe, np.random.default_rng([self.seed, _BATCH, number])
-        length = recipe.frames
-        if recipe.short_clips and rng.random() < 0.2:
+        grid, length = self._rig(rng, int(rng.integers(_RIGS))), recipe.frames
+        streamed = rng.random() < recipe.stream_share and grid.rig.schedule.sets == 1
+        if grid.rig.schedule.sets > 8:
+            length = max(length, _LONG)
+        elif recipe.short_clips and rng.random() < 0.2 and not streamed:
             length = max(1, length >> int(rng.choice([1, 2, 3, 3])))
         count = max(1, min(recipe.batch_frames // length, 8))
         indices = range(8 * number, 8 * number + count)
-        batch = self._batch(rng, int(rng.integers(_RIGS)), self.training, indices, length, device)
+        batch = self._batch(rng, grid, self.training, indices, length, device, streamed)
         frames, log_error = self._run(batch)
         # Below zero is as good as zero only where the scene is black.
         frames = torch.where(batch.truth > 0, frames, frames.relu())
@@ -81,18 +89,20 @@ class AnyRig(Course[Unrolled]):
         similarity = metrics.ssim(frames[:, some], batch.truth[:, some], recipe.ssim_window)
 
         # The pinball loss puts the error map at the 90% point of the error.
-        least = 0.02 * batch.problem.typical * batch.scales
+        least = 0.02 * batch.problems[-1].typical * batch.scales
         error = (frames[:, some].detach().relu() - batch.truth[:, some]).abs() / _COVERAGE_Z + least
         miss = error.log() - enlarge(log_error[:, some], error.shape[-2:]) - batch.scales.log()  # type: ignore[arg-type]
         pinball = torch.maximum(_COVERAGE * miss, (_COVERAGE - 1) * miss).mean()
-        return self._fidelity(frames, batch.truth, similarity) + 0.3 * pinball
+        # Not every batch uses every layer, but several processes must agree on a gradient for each.
+        idle = sum(0 * weights.flatten()[0] for weights in self.network.parameters())
+        return self._fidelity(frames, batch.truth, similarity) + 0.3 * pinball + idle
 
     def trials(self, count: int, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
         for index in range(count):
             rng = np.random.default_rng([self.seed, _VALIDATION, index])
-            rig = _RIGS + index % _VALIDATION_RIGS
-            indices = range(index, index + 1)
-            batch = self._batch(rng, rig, self.validation, indices, self.recipe.frames, device)
+            grid = self._rig(rng, _RIGS + index % _VALIDATION_RIGS)
+            length = max(self.recipe.frames, _LONG * (grid.rig.schedule.sets > 8))
+            batch = self._batch(rng, grid, self.validation, range(index, index + 1), length, device)
             yield self._run(batch)[0][0], batch.truth[0]
 
     def score(self, frames: Tensor, truth: Tensor) -> Tensor:
@@ -104,7 +114,8 @@ class AnyRig(Course[Unrolled]):
         return errors.log().mean() + self.recipe.ssim_weight * (1 - similarity.mean())
 
     def _run(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        frames, log_error = self.network(batch.problem)
+        results = [self.network(problem, batch.past) for problem in batch.problems]
+        frames, log_error = (torch.cat(parts, 1) for parts in zip(*results, strict=True))
         with torch.autocast(frames.device.type, enabled=False):
             shape = batch.truth.shape[-2], batch.truth.shape[-1]
             return enlarge(frames * batch.scales, shape), log_error
@@ -112,34 +123,56 @@ class AnyRig(Course[Unrolled]):
     def _batch(
         self,
         rng: Generator,
-        rig: int,
+        grid: WorkingGrid,
         scenes: Scenes,
         indices: range,
         length: int,
         device: torch.device,
+        streamed: bool = False,
     ) -> Batch:
-        schedule, grid = self._own or self._rig(rig)
+        schedule, grid.device, frames = grid.rig.schedule, device, self.recipe.frames
         if rng.random() < self.recipe.fast_share:
             speed = 50 ** rng.random() * scenes.staging.scale
             scenes = scenes.restaged(motion="any", speed=speed)
-        start = int(rng.integers(self.recipe.frames - length + 1))
-        truth = scenes.excerpts(
-            indices, self.recipe.frames, range(start, start + length), schedule.shape
-        )
+        if length > frames:
+            truth = torch.stack([_footage(rng, scenes, i, length, schedule.shape) for i in indices])
+        else:
+            start = int(rng.integers(frames - length + 1))
+            truth = scenes.excerpts(indices, frames, range(start, start + length), schedule.shape)
         # Lost buckets make gp slow, and teach little that fewer patterns don't.
-        lost = rng.uniform(0, 0.6) * (rng.random() < 0.03)
-        problems, scales, grid.device = [], [], device
+        lost, first = rng.uniform(0, 0.6) * (rng.random() < 0.03), int(rng.integers(schedule.sets))
+        problems, scales = [], []
         with torch.autocast("cpu", enabled=False):
             for scene in truth:
-                readings = self._measure(rng, schedule.forward(scene).double(), lost)
-                data = Measurements.of(readings, schedule)
-                gp = Start(grid, Posterior.fitted(grid.rig, data, "frozen", False), slice(None))
-                scales.append(1.0 if self.network.sizes.unit_range else abs(gp.scale))
-                problems.append(gp.problem(slice(None), scales[-1]))
+                readings = self._measure(
+                    rng, schedule.forward(scene, first).double(), lost, length > frames
+                )
+                data = Measurements.of(readings, schedule, first)
+                starts = [
+                    Start(grid, Posterior.fitted(grid.rig, data, "frozen", False), slice(None))
+                ]
+                scales.append(1.0 if self.network.sizes.unit_range else abs(starts[0].scale))
+                if streamed:
+                    fit = starts[0].posterior.fit
+                    so_far = (
+                        Posterior(grid.rig, data.select(slice(t + 1)), fit) for t in range(length)
+                    )
+                    starts = [
+                        Start(grid, posterior, slice(-CORRECTED, None)) for posterior in so_far
+                    ]
+                problems.append([each.problem(slice(None), scales[-1]) for each in starts])
+        past = Past(self.network.sizes.stages) if streamed else None
+        if past:
+            past.hurried = rng.random() < 0.25
         sizes = torch.tensor(scales, device=device).reshape(-1, 1, 1, 1)
-        return Batch(Problem.join(problems), truth.to(device), sizes)
+        return Batch(
+            [Problem.join(each) for each in zip(*problems, strict=True)],
+            truth.to(device),
+            sizes,
+            past,
+        )
 
-    def _measure(self, rng: Generator, light: Tensor, lost: float) -> Readings:
+    def _measure(self, rng: Generator, light: Tensor, lost: float, video: bool) -> Readings:
         generator = torch.Generator().manual_seed(int(rng.integers(2**32)))
         acquisition, lamp = self.acquisition, 1.0
         if acquisition == Acquisition(Analog()):
@@ -148,6 +181,8 @@ class AnyRig(Course[Unrolled]):
             snr = 200 if rng.random() < 0.25 else -14 + 54 * rng.random() ** 1.2
             if rng.random() < self.recipe.noisy_share:
                 snr = rng.uniform(-9, 7)
+            if video and rng.random() < 0.7:  # Detail is gathered only where the light is good.
+                snr = rng.uniform(12, 45)
             acquisition = Acquisition(Analog(spread * 10 ** (-snr / 20)), lost=lost)
         else:
             lamp, acquisition = acquisition.settle(light)
@@ -158,16 +193,43 @@ class AnyRig(Course[Unrolled]):
             Readings(readings.values) if isinstance(detector, Analog) else readings.scaled(1 / lamp)
         )
 
-    def _rig(self, number: int) -> tuple[Schedule, WorkingGrid]:
-        if number not in self._rigs:
+    def _rig(self, rng: Generator, number: int) -> WorkingGrid:
+        """The user's own, or that of this number among a kind that `rng` picks."""
+        if self._own:
+            return self._own
+        video = self.recipe.video_share * self.network.sizes.long_memory
+        kind = int(np.searchsorted(np.cumsum([video, self.recipe.odd_share]), rng.random()))
+        if (kind, number) not in self._rigs:
             rng = np.random.default_rng([self.seed, _RIG, number])
-            patterns = load_patterns(random_rig(rng, self.recipe.fibre_share))
-            self._rigs[number] = self._prepare(patterns)
-        return self._rigs[number]
+            make = (
+                video_rig,
+                odd_rig,
+                lambda rng: load_patterns(random_rig(rng, self.recipe.fibre_share)),
+            )
+            self._rigs[kind, number] = self._prepare(make[kind](rng))
+        return self._rigs[kind, number]
 
-    def _prepare(self, schedule: Schedule) -> tuple[Schedule, WorkingGrid]:
+    def _prepare(self, schedule: Schedule) -> WorkingGrid:
         with torch.autocast("cpu", enabled=False):
-            return schedule, WorkingGrid(Rig(schedule), self.network.sizes.side, self.network.sizes.long_memory)
+            return WorkingGrid(
+                Rig(schedule), self.network.sizes.side, self.network.sizes.long_memory
+            )
+
+
+def _footage(rng: Generator, scenes: Scenes, index: int, length: int, shape: Shape) -> Tensor:
+    """A long sequence as cameras give them: often slow, and now and then with a fade or a cut."""
+    clock = Clock(length, np.arange(length) * 0.15 ** rng.random())
+    frames = scenes.at(index, clock, shape)
+    if rng.random() < 0.06:
+        cut = int(rng.integers(1, length))
+        frames = torch.cat([frames[:cut], scenes.at(index + 1, clock, shape)[cut:]])
+    if rng.random() < 0.25:
+        ramp = ((torch.arange(length) - rng.uniform(0, length)) / rng.uniform(0.5, 8)).sigmoid()
+        frames = (
+            frames
+            * (1 - rng.uniform(0, 0.5) * (ramp if rng.random() < 0.5 else 1 - ramp))[:, None, None]
+        )
+    return frames
 
 
 def least_black(scenes: Scenes, frames: int) -> float:

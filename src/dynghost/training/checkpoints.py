@@ -59,10 +59,7 @@ class Checkpoint:
             writer.writerows(self.state.history)
 
     def _load(self) -> None:
-        try:
-            header, tensors = read_tensors(self.path, "checkpoint", FORMAT_VERSION)
-        except InputError as error:
-            raise InputError(f"{error}, or delete it to start afresh") from None
+        header, tensors = _read(self.path)
         with reading(self.path, "a dynghost checkpoint"):
             # Only what it stores is compared, so that later releases may add settings.
             other = [
@@ -79,3 +76,16 @@ class Checkpoint:
                 named = {"weights": self.weights, "best": self.best}
                 part = named[group] if group in named else self.optimiser.setdefault(int(group), {})
                 part[name] = tensor
+
+
+def stored_settings(model: Path) -> Mapping[str, Any]:
+    """Those of the run that was writing `model`, if it left a checkpoint."""
+    path = model.with_suffix(".checkpoint")
+    return _read(path)[0].get("settings", {}) if path.exists() else {}
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    try:
+        return read_tensors(path, "checkpoint", FORMAT_VERSION)
+    except InputError as error:
+        raise InputError(f"{error}, or delete it to start afresh") from None

@@ -35,12 +35,22 @@ class Recipe:
     fibre_share: float = 0.0
     fast_share: float = 0.0
     noisy_share: float = 0.0
+    video_share: float = 0.0
+    stream_share: float = 0.0
+    odd_share: float = 0.0
 
     def __post_init__(self) -> None:
         values = vars(self)
         check_number("learning_rate", self.learning_rate, 0, 1, above=True)
         check_number("beta2", self.beta2, 0, 0.99999)
-        shares = ("fibre_share", "fast_share", "noisy_share")
+        shares = (
+            "fibre_share",
+            "fast_share",
+            "noisy_share",
+            "video_share",
+            "stream_share",
+            "odd_share",
+        )
         for name in ("warm_up", "decay", "ssim_from", "mse_floor", *shares):
             check_number(name, values[name], 0, 1)
         for name in ("weight_decay", "clip_norm", "ssim_weight", "temporal_weight"):
@@ -101,6 +111,9 @@ UNROLLED_RECIPE = dataclasses.replace(
     ssim_weight=1.5,
     mse_floor=2e-4,
     fibre_share=0.12,
+    video_share=0.3,
+    stream_share=0.1,
+    odd_share=0.12,
 )
 FINE_TUNING_RATE = 0.5
 """A trained model goes on at this fraction of its recipe's learning rate."""

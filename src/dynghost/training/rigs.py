@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from dynghost.files.arrays import Array
-from dynghost.patterns import Operator
+from dynghost.patterns import Operator, Schedule, load_patterns
 from dynghost.patterns.binary import random_binary
 from dynghost.patterns.grids import Shape, cosines
 from dynghost.patterns.hadamard import hadamard
@@ -50,6 +50,36 @@ def random_rig(rng: Generator, fibre_share: float) -> Array:
         patterns = hadamard(shape, total)
     patterns = patterns.patterns.numpy() if isinstance(patterns, Operator) else patterns
     return patterns.reshape(sets, count, *shape)
+
+
+def video_rig(rng: Generator) -> Schedule:
+    """Patterns that change in every frame. The frames are small, so that sequences can be long."""
+    kind, seed = rng.random(), rng.integers(2**16, 2**32)
+    if kind < 0.65:
+        family, speed = "hadamard" if kind < 0.42 else "cosine", _between(rng, 0.3, 3)
+        spec = f"{family}:size=64,count={round(_between(rng, 34, 80))},order=video,speed={speed}"
+    elif kind < 0.83:
+        count = int(rng.choice([64, 128, 256, 256]))
+        spec = f"stone:size=64,count={count},sets={4096 // count}"
+    else:
+        family = "random:" if kind < 0.89 else "speckle:grain=2.3,"
+        spec = f"{family}size=48,count={round(_between(rng, 50, 110))},sets=24,seed={seed}"
+    return load_patterns(spec).quickest()
+
+
+def odd_rig(rng: Generator) -> Schedule:
+    """A complete set, a good part of a large one, or frames of only a few rows."""
+    kind, family = rng.random(), rng.choice(["hadamard", "hadamard", "cosine"])
+    if kind < 0.3:
+        spec = f"{family}:size={rng.choice(['16', '16x32', '24'] if family == 'cosine' else ['16', '16x32'])}"
+    elif kind < 0.65:
+        spec = f"{family}:size=64,count={round(_between(rng, 300, 620))}"
+    else:
+        sides = round(_between(rng, 1, 10)), round(_between(rng, 64, 256))
+        count = max(20, round(min(math.prod(sides) * _between(rng, 0.1, 0.6), 300)))
+        family = rng.choice(["random", "random", "hadamard"])
+        spec = f"{family}:size={'x'.join(map(str, rng.permutation(sides)))},count={count}"
+    return load_patterns(spec).quickest()
 
 
 def _raster(shape: Shape, count: int) -> Array:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from dynghost.patterns import DEFAULT_PATTERNS, Schedule, load_patterns
 from dynghost.precision import single_precision
 from dynghost.scenes import Staging, open_scenes
 from dynghost.training.any_rig import AnyRig
-from dynghost.training.checkpoints import Checkpoint
+from dynghost.training.checkpoints import Checkpoint, stored_settings
 from dynghost.training.course import Course
 from dynghost.training.loop import Budget, Loop
 from dynghost.training.machines import find_device, trainer
@@ -85,6 +85,11 @@ def train(
     named = {"normalisation": normalisation, "frames": frames}
     changes |= {name: value for name, value in named.items() if value is not None} | dict(set or {})
     kind, sizes, recipe = _plan(method, preset, origin, changes)
+    if resumed := stored_settings(path):  # It goes on without what later releases have added.
+        sizes, recipe = (
+            replace(part, **{f.name: f.default for f in fields(part) if f.name not in resumed})
+            for part in (sizes, recipe)
+        )
     device = find_device(device, devices, nodes)
     if minutes is not None:
         check_number("minutes", minutes, 0, above=True)
@@ -100,7 +105,8 @@ def train(
     )
     if patterns is None and issubclass(kind, TiedNetwork):
         patterns = DEFAULT_PATTERNS
-    schedule = None if patterns is None else load_patterns(patterns).dense()
+    schedule = None if patterns is None else load_patterns(patterns)
+    schedule = schedule.dense() if schedule and issubclass(kind, TiedNetwork) else schedule
     shape = (256, 256) if schedule is None else schedule.shape
     training, validation = (
         open_scenes(scenes, Staging(shape, split, motion, speed, seed), data, recipe.frames)
@@ -129,7 +135,7 @@ def train(
             course = OneRig(kind, sizes, recipe, schedule, *lessons)
         else:
             course = AnyRig(sizes, recipe, schedule, *lessons)
-    if origin is not None:
+    if origin is not None and not checkpoint.weights:
         _take_over(course.network, origin, schedule)
     model = Model(course.network, checkpoint.settings)
     if checkpoint.weights:
@@ -175,7 +181,9 @@ def _take_over(network: Network, origin: Model, schedule: Schedule | None) -> No
     if schedule is not None and isinstance(origin.network, TiedNetwork):
         origin.network.prepare(schedule)
     own, given = (dict(n.named_parameters()) for n in (network, origin.network))
-    if {name: p.shape for name, p in own.items()} != {name: p.shape for name, p in given.items()}:
+    # A long memory starts at zero, so a model may grow one.
+    shapes = {name: p.shape for name, p in own.items() if name in given or "memories" not in name}
+    if shapes != {name: p.shape for name, p in given.items()}:
         raise InputError("these settings change the sizes of the --from model; leave them out")
     network.load_state_dict(given, strict=False)
 

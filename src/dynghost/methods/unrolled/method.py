@@ -10,7 +10,7 @@ from dynghost.inference.posterior import Posterior
 from dynghost.methods.base import Estimate, Method, Stream
 from dynghost.methods.gp import GaussianProcess, GaussianStream
 from dynghost.methods.unrolled.grid import WorkingGrid
-from dynghost.methods.unrolled.network import Past, Stages
+from dynghost.methods.unrolled.network import CORRECTED, Past, Stages
 from dynghost.methods.unrolled.problem import Start
 from dynghost.methods.unrolled.run import Run
 from dynghost.model.doubts import Doubt, Kind
@@ -77,16 +77,25 @@ class UnrolledStream(GaussianStream):
         if renewed:
             run = method.run(posterior)
             self._needless, self._trusted = run.needless, cache(lambda: run.trusted)
-            if len(posterior.data) == 1 or self._needless or not 0.7 < self._scale / run.scale < 1.4:
+            if (
+                len(posterior.data) == 1
+                or self._needless
+                or not 0.7 < self._scale / run.scale < 1.4
+            ):
                 self._past, self._scale = Past(len(method.network.refiners)), run.scale
         if self._needless:
             return replace(super().newest(posterior, renewed), stand_in=("gp", self._needless))
         self._past.hurried, trusted = self.hurried, self._trusted
-        start = Start(method.grid, posterior, slice(-self._past.corrected, None))
+        start = Start(
+            method.grid, posterior, slice(-min(len(self._past.finals) + 1, CORRECTED), None)
+        )
         with torch.inference_mode():
             frames, errors = method.network(start.problem(_ALL, self._scale), self._past)
         newest = method.run(posterior, slice(-1, None), self._scale)
-        newest.coarse, newest.start.coefficients = (frames[0].cpu(), errors[0].cpu()), start.coefficients[-1:]
+        newest.coarse, newest.start.coefficients = (
+            (frames[0].cpu(), errors[0].cpu()),
+            start.coefficients[-1:],
+        )
         plain = method.checked(posterior, slice(-1, None))
         return replace(plain, frames=newest.pictures(), std=lambda: newest.std(trusted()))
 

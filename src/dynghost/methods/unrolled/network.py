@@ -17,6 +17,9 @@ from dynghost.methods.unrolled.problem import FACTS, Problem
 from dynghost.methods.unrolled.refiner import PATCH, LongMemory, Refiner
 from dynghost.model import motion
 
+CORRECTED = 4
+"""The frames of a stream, with the newest, that its data step takes."""
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -49,13 +52,10 @@ class Past:
     """
 
     def __init__(self, stages: int, length: int = 7) -> None:
-        self.starts, self.finals, *self.keys = (deque[Tensor](maxlen=length) for _ in range(stages + 2))
+        self.starts, self.finals, *self.keys = (
+            deque[Tensor](maxlen=length) for _ in range(stages + 2)
+        )
         self.refined, self.hurried = [deque[Tensor](maxlen=length) for _ in range(stages)], False
-
-    @property
-    def corrected(self) -> int:
-        """How many frames, with the next, join its data step."""
-        return min(len(self.finals) + 1, 4)
 
 
 class Stages(Network):
@@ -72,7 +72,9 @@ class Stages(Network):
         outputs = [5] * (sizes.stages - 1) + [3]
         self.refiners = nn.ModuleList(Refiner(4, FACTS + 2, n, widths) for n in outputs)
         if sizes.long_memory:
-            self.memories = nn.ModuleList(LongMemory(3, 3 + len(LIFETIMES), widths[0]) for _ in outputs)
+            self.memories = nn.ModuleList(
+                LongMemory(3, 3 + len(LIFETIMES), widths[0]) for _ in outputs
+            )
 
     def forward(self, problem: Problem, past: Past | None = None) -> tuple[Tensor, Tensor]:
         """The one step of training, of a recording and of `push`.
@@ -108,7 +110,9 @@ class Stages(Network):
                 toward = shifts.disagreement(window)[:, new]
                 detail = frames - blur_down @ frames @ blur_across
             # Errors are seen, and changes made, in units of gp's own error.
-            seen = [_tanh(p) for p in (detail * (0.3 / typical), toward * (0.5 / typical), change / 2)]
+            seen = [
+                _tanh(p) for p in (detail * (0.3 / typical), toward * (0.5 / typical), change / 2)
+            ]
             if remembers := self.sizes.long_memory and problem.lasting is not None:
                 around = [_tanh(part[:, new] * (0.5 / typical)) for part in _around(window)]
                 cues = self.memories[stage].enter(3 * _padded(around))
@@ -117,7 +121,9 @@ class Stages(Network):
             maps, memory = refiner(maps, facts, memory, length, past.keys[stage])
             out = unpadded(maps)
             frames = frames.addcmul(spread, out[0]).addcmul(_tanh(out[1]), 2 * typical * seen[1])
-            sizes = [(part - bias).sigmoid() * 2 for part, bias in zip(out[2:], (2, 1, 3), strict=False)]
+            sizes = [
+                (part - bias).sigmoid() * 2 for part, bias in zip(out[2:], (2, 1, 3), strict=False)
+            ]
             if remembers:
                 more = unpadded(self.memories[stage].maps(memory))
                 for share, difference in zip(more, around, strict=False):
@@ -132,7 +138,9 @@ class Stages(Network):
                     parts = list(torch.cat([*before, torch.stack(parts)], 2))
                 with _full_precision(frames):
                     moves = shifts.last(known + length)
-                    change = data_step(parts[0], parts[1:], moves, problem, self.sizes.data_steps)[:, new]
+                    change = data_step(parts[0], parts[1:], moves, problem, self.sizes.data_steps)[
+                        :, new
+                    ]
                 frames = frames.addcmul(typical, change)
         past.starts.append(problem.start[:, new])
         past.finals.append(frames.detach().relu())

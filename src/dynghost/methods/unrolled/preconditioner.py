@@ -122,7 +122,9 @@ def _by_pattern(
 
         def by_blocks(residual: Tensor) -> Tensor:
             white = blocks.multiply(factors, residual.reshape(-1, 1).cpu())
-            return blocks.multiply(factors, white, adjoint=True).view_as(residual).to(residual.device)
+            return (
+                blocks.multiply(factors, white, adjoint=True).view_as(residual).to(residual.device)
+            )
 
         return by_blocks, floor
     whiten = data.seen * ((own + lasting)[places] / 2 + noise + floor).rsqrt()

@@ -103,10 +103,15 @@ class Run:
         if self._foreign:
             return [Doubt(Kind.UNSUITED, "it knows only objects on black")]
         held, _, ours, theirs = self._held_out()
-        sizes = self.rig.select(self.start.data.numbers[0, held]).energies(self.posterior.fit.prior, 1)
+        sizes = self.rig.select(self.start.data.numbers[0, held]).energies(
+            self.posterior.fit.prior, 1
+        )
         sizes = sizes + self.rig.noise(self.posterior.fit.prior)
         # Frames share their errors, so it is the patterns that must be enough to go by.
-        if len(held) >= 8 and (ours / sizes).nanmean() > (2 + 20 / len(held)) * (theirs / sizes).nanmean():
+        if (
+            len(held) >= 8
+            and (ours / sizes).nanmean() > (2 + 20 / len(held)) * (theirs / sizes).nanmean()
+        ):
             return [Doubt(Kind.UNSUITED, "gp predicts held-out buckets much better")]
         return []
 
@@ -118,7 +123,9 @@ class Run:
         noise = self.rig.noise(fit.prior) * data.weights[:, held]
         unknown = (1 / Posterior(self.rig, data, fit).precision()[:, held] - noise).clamp(min=0)
         spread = from_nodes((run.start.spread / run.scale).float(), self.grid.shape)
-        share = self.grid.average((2 * run.coarse[1]).exp()) / (self.grid.average(spread**2) + 1e-30)
+        share = self.grid.average((2 * run.coarse[1]).exp()) / (
+            self.grid.average(spread**2) + 1e-30
+        )
         return (errors / (fit.amplitude * (noise + share * unknown))).nanmean(1).sqrt().float()
 
     def _held_out(self) -> tuple[Tensor, "Run", Tensor, Tensor]:
@@ -132,7 +139,10 @@ class Run:
         # Each one that is lost slows an exact solve.
         held = places[1 :: max(10, len(places) // (48 if has_eigenvectors(rig, data) else 400))]
         rest = Posterior(rig, data.with_values(data.values.index_fill(2, held, math.nan)), fit)
-        run, data = Run(self.network, Start(self.grid, rest, slice(None))), data.select(slice(None), held)
+        run, data = (
+            Run(self.network, Start(self.grid, rest, slice(None))),
+            data.select(slice(None), held),
+        )
         if not len(held):
             return held, run, data.values[0], data.values[0]
         exposure = Exposure(rig.operator, data.numbers, data, int(fit.sequential))
@@ -167,4 +177,8 @@ class Run:
         drawn = frames.flatten(1) @ picture.flatten()
         noise = math.sqrt(fit.amplitude * rig.noise(fit.prior)) / self.scale
         trust = 1 / (1 + (noise / (_GAIN_ERROR * measured)) ** 2)
-        return 1 + (trust * (measured / drawn - 1)).nan_to_num(0, 0, 0).clamp(-0.05, 0.05)
+        # A few bright points must not pay for what cutting at zero adds everywhere else.
+        most = (self.start.spread.mean((1, 2)) / abs(self.scale) / frames.amax((1, 2))).clamp(
+            max=0.05
+        )
+        return 1 + (trust * (measured / drawn - 1)).nan_to_num(0, 0, 0).clamp(-most, most)
