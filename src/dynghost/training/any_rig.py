@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,11 @@ from dynghost.training.recipes import Recipe
 from dynghost.training.rigs import SIDE, odd_rig, random_rig, video_rig
 
 _RIGS, _VALIDATION_RIGS = 64, 8
-_RIG, _BATCH, _VALIDATION = range(3)
+_NEWER_RIGS = 24
+"""Of video rigs and odd ones, which take longer to prepare."""
+_KEPT = 192
+"""Batches that are kept to be used again: gp takes longer to make one than the network to learn it."""
+_RIG, _BATCH, _VALIDATION, _ECHO = range(4)
 _LONG = 24
 """Frames of a sequence under patterns that change in every frame."""
 _COVERAGE, _COVERAGE_Z = 0.9, 1.645
@@ -40,7 +45,7 @@ class Batch(NamedTuple):
     problems: list[Problem]
     truth: Tensor
     scales: Tensor
-    past: Past | None
+    hurried: bool
 
 
 class AnyRig(Course[Unrolled]):
@@ -59,6 +64,7 @@ class AnyRig(Course[Unrolled]):
         self.acquisition, (self.training, self.validation) = acquisition, scenes
         self.network = Unrolled(sizes, least_black(self.training, recipe.frames))
         self._rigs: dict[tuple[int, int], WorkingGrid] = {}
+        self._kept = lru_cache(_KEPT * (recipe.echoes > 1))(self._draw)
         self._own: WorkingGrid | None = None
         if schedule is not None:
             acquisition.detector.check_patterns(schedule.operator)
@@ -72,20 +78,21 @@ class AnyRig(Course[Unrolled]):
             )
 
     def loss(self, number: int, progress: float, device: torch.device) -> Tensor:
-        recipe, rng = self.recipe, np.random.default_rng([self.seed, _BATCH, number])
-        grid, length = self._rig(rng, int(rng.integers(_RIGS))), recipe.frames
-        streamed = rng.random() < recipe.stream_share and grid.rig.schedule.sets == 1
-        if grid.rig.schedule.sets > 8:
-            length = max(length, _LONG)
-        elif recipe.short_clips and rng.random() < 0.2 and not streamed:
-            length = max(1, length >> int(rng.choice([1, 2, 3, 3])))
-        count = max(1, min(recipe.batch_frames // length, 8))
-        indices = range(8 * number, 8 * number + count)
-        batch = self._batch(rng, grid, self.training, indices, length, device, streamed)
+        recipe, drawn = self.recipe, number
+        if number % recipe.echoes:
+            back = np.random.default_rng([self.seed, _ECHO, number]).integers(1, _KEPT // 2)
+            drawn = (
+                (number // recipe.echoes - int(back))
+                % (number // recipe.echoes + 1)
+                * recipe.echoes
+            )
+        batch = self._kept(drawn, device)
         frames, log_error = self._run(batch)
         # Below zero is as good as zero only where the scene is black.
         frames = torch.where(batch.truth > 0, frames, frames.relu())
-        some = slice(number % min(4, length), None, 4)  # SSIM is costly, and frames are alike.
+        some = slice(
+            number % min(4, frames.shape[1]), None, 4
+        )  # SSIM is costly, and frames are alike.
         similarity = metrics.ssim(frames[:, some], batch.truth[:, some], recipe.ssim_window)
 
         # The pinball loss puts the error map at the 90% point of the error.
@@ -96,6 +103,18 @@ class AnyRig(Course[Unrolled]):
         # Not every batch uses every layer, but several processes must agree on a gradient for each.
         idle = sum(0 * weights.flatten()[0] for weights in self.network.parameters())
         return self._fidelity(frames, batch.truth, similarity) + 0.3 * pinball + idle
+
+    def _draw(self, number: int, device: torch.device) -> Batch:
+        recipe, rng = self.recipe, np.random.default_rng([self.seed, _BATCH, number])
+        grid, length = self._rig(rng, None), recipe.frames
+        streamed = rng.random() < recipe.stream_share and grid.rig.schedule.sets == 1
+        if grid.rig.schedule.sets > 8:
+            length = max(length, _LONG)
+        elif recipe.short_clips and rng.random() < 0.2 and not streamed:
+            length = max(1, length >> int(rng.choice([1, 2, 3, 3])))
+        count = max(1, min(recipe.batch_frames // length, 8))
+        indices = range(8 * number, 8 * number + count)
+        return self._batch(rng, grid, self.training, indices, length, device, streamed)
 
     def trials(self, count: int, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
         for index in range(count):
@@ -114,7 +133,11 @@ class AnyRig(Course[Unrolled]):
         return errors.log().mean() + self.recipe.ssim_weight * (1 - similarity.mean())
 
     def _run(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        results = [self.network(problem, batch.past) for problem in batch.problems]
+        past = None
+        if len(batch.problems) > 1:
+            past = Past(self.network.sizes.stages)
+            past.hurried = batch.hurried
+        results = [self.network(problem, past) for problem in batch.problems]
         frames, log_error = (torch.cat(parts, 1) for parts in zip(*results, strict=True))
         with torch.autocast(frames.device.type, enabled=False):
             shape = batch.truth.shape[-2], batch.truth.shape[-1]
@@ -161,15 +184,12 @@ class AnyRig(Course[Unrolled]):
                         Start(grid, posterior, slice(-CORRECTED, None)) for posterior in so_far
                     ]
                 problems.append([each.problem(slice(None), scales[-1]) for each in starts])
-        past = Past(self.network.sizes.stages) if streamed else None
-        if past:
-            past.hurried = rng.random() < 0.25
         sizes = torch.tensor(scales, device=device).reshape(-1, 1, 1, 1)
         return Batch(
             [Problem.join(each) for each in zip(*problems, strict=True)],
             truth.to(device),
             sizes,
-            past,
+            rng.random() < 0.25,
         )
 
     def _measure(self, rng: Generator, light: Tensor, lost: float, video: bool) -> Readings:
@@ -193,12 +213,14 @@ class AnyRig(Course[Unrolled]):
             Readings(readings.values) if isinstance(detector, Analog) else readings.scaled(1 / lamp)
         )
 
-    def _rig(self, rng: Generator, number: int) -> WorkingGrid:
-        """The user's own, or that of this number among a kind that `rng` picks."""
+    def _rig(self, rng: Generator, number: int | None) -> WorkingGrid:
+        """The user's own, or one of a kind that `rng` picks: that of this number, or any."""
         if self._own:
             return self._own
         video = self.recipe.video_share * self.network.sizes.long_memory
         kind = int(np.searchsorted(np.cumsum([video, self.recipe.odd_share]), rng.random()))
+        if number is None:
+            number = int(rng.integers((_NEWER_RIGS, _NEWER_RIGS, _RIGS)[kind]))
         if (kind, number) not in self._rigs:
             rng = np.random.default_rng([self.seed, _RIG, number])
             make = (

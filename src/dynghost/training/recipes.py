@@ -38,6 +38,7 @@ class Recipe:
     video_share: float = 0.0
     stream_share: float = 0.0
     odd_share: float = 0.0
+    echoes: int = 1
 
     def __post_init__(self) -> None:
         values = vars(self)
@@ -58,6 +59,7 @@ class Recipe:
         for name in (
             "batch_frames",
             "frames",
+            "echoes",
             "validation_sequences",
             "validations",
             "ssim_window",
@@ -114,6 +116,7 @@ UNROLLED_RECIPE = dataclasses.replace(
     video_share=0.3,
     stream_share=0.1,
     odd_share=0.12,
+    echoes=3,
 )
 FINE_TUNING_RATE = 0.5
 """A trained model goes on at this fraction of its recipe's learning rate."""

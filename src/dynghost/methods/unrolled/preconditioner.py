@@ -12,6 +12,8 @@ from dynghost.methods.unrolled.grid import LIFETIMES, WorkingGrid
 from dynghost.model.cache import digest
 from dynghost.model.exposure import in_groups
 from dynghost.model.measurements import Measurements
+from dynghost.model.rig import Rig
+from dynghost.patterns import Fast
 
 Preconditioner = Callable[[Tensor], Tensor]
 """Of one window's residuals, (T, M)."""
@@ -31,11 +33,16 @@ def precondition(
     Returns:
         It, and the least noise that float32 can work with.
     """
-    if grid.rig.schedule.sets == 1 and has_eigenvectors(grid.rig, data):
-        return _by_frame(grid, data, octaves[0], noise)
-    if data.count <= SAMPLE and not grid.rig.coherent:
+    if is_factored(grid.rig, data):
         return _by_frame(grid, data, octaves[0], noise)
     return _by_pattern(grid, data, octaves, noise)
+
+
+def is_factored(rig: Rig, data: Measurements) -> bool:
+    """True where it is worth working with the whole matrix of a frame's patterns."""
+    if rig.schedule.sets == 1:
+        return has_eigenvectors(rig, data)
+    return data.count <= SAMPLE and not isinstance(rig.operator, Fast)
 
 
 def _by_frame(

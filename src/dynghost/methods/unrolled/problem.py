@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 
 from dynghost.inference.choice import has_eigenvectors
-from dynghost.inference.likelihood import SAMPLE
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.unrolled.grid import WorkingGrid
-from dynghost.methods.unrolled.preconditioner import Preconditioner, precondition
+from dynghost.methods.unrolled.preconditioner import Preconditioner, is_factored, precondition
 from dynghost.methods.unrolled.smear import Smear
 from dynghost.model.measurements import Measurements
 from dynghost.model.rig import from_nodes
@@ -121,7 +120,7 @@ class Start:
         """How far a frame's M components stand above the noise of these frames, from 0 to 1."""
         rig, prior = self.posterior.rig, self.posterior.fit.prior
         patterns = rig.select(data.numbers[0])
-        if has_eigenvectors(rig, data) or (data.count <= SAMPLE and not rig.coherent):
+        if is_factored(rig, data):
             values = patterns.eigen(prior)[0]
         elif rig.coherent:
             values = patterns.energies(prior)
