@@ -14,6 +14,11 @@ MARKS = {".": "point", ",": "comma"}
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 """A number whose mark may be decimal, or part its thousands."""
 _SPACED = re.compile(r"\s*[-+]?\d+(e\S+)?( +[-+]?\d+)+", re.IGNORECASE)
+_ONE_NUMBER_OR_TWO = re.compile(
+    r"\s*(?P<label>[^,]{0,99}[^,\s] +(?=-?\d+,))?"
+    r"(?P<number>-?\d{1,99}(,\d+([eE][-+]?\d+)?)?)( ?[^\W\d]+)?\s*"
+)
+"""Such as 12,5, with or without a label before it and a unit after it."""
 _REMARK = re.compile(r'(\s*"?[-+−]?[.,]?\d[^\s;|]*?)(?: *[;\t|]|(?:, *| +)(?=[^\W\d]))(.*)')
 """A lone number, and words after it."""
 
@@ -40,14 +45,14 @@ def data_lines(lines: Sequence[str]) -> list[str]:
 
 
 def find_separators(head: Sequence[str], lines: Sequence[str]) -> list[str]:
-    """The first separator that splits most lines of data, or two if the lines are like 12,5.
+    """The first separator that splits most lines of data, or two if their commas allow both.
 
     Args:
         head: The file's first lines, for its header.
         lines: Some lines of data.
 
     Returns:
-        One separator; or a comma, and then `ONE_COLUMN` for decimal commas.
+        One separator; or a comma, and then the separator if the commas are decimal.
     """
 
     def splits(separator: str) -> bool:
@@ -57,21 +62,23 @@ def find_separators(head: Sequence[str], lines: Sequence[str]) -> list[str]:
         return 2 * sum(any(map(is_number, row)) for row in rows) > len(lines)
 
     separator = next(filter(splits, SEPARATORS), ONE_COLUMN)
-    either = re.compile(r"\s*-?\d+(,\d+(e[-+]?\d+)?)?( ?[^\W\d]+)?\s*", re.IGNORECASE)
-    data = list(filter(either.fullmatch, lines))
+    data = list(filter(None, map(_ONE_NUMBER_OR_TWO.fullmatch, lines)))
     if separator != "," or len(data) < 0.8 * len(lines):
         return [separator]
     if any(re.search(r"\d,\s*$", line) for line in lines):  # A lost value in a second column.
         return [","]
+    decimal = " " if data[-1]["label"] else ONE_COLUMN
     # A second number would be there in every line, and would have no leading zero.
-    if any("," not in line or re.search(r",0\d|\de|^-0,", line, re.IGNORECASE) for line in data):
-        return [ONE_COLUMN]
-    firsts = [int(line.split(",")[0][:99]) for line in data]
+    numbers = [match["number"] for match in data]
+    if any("," not in each or re.search(r",0\d|\d[eE]|^-0,", each) for each in numbers):
+        return [decimal]
+    firsts = [int(each.split(",")[0]) for each in numbers]
     steps = [after - before for before, after in itertools.pairwise(firsts)]
     counting = len(steps) > 1 and min(steps) > 0 and steps.count(min(steps)) > 0.9 * len(steps)
-    names = [line for line in head if re.search(r"[^\W\deE]", line) and line not in data]
+    words = (line for line in head if not _ONE_NUMBER_OR_TWO.fullmatch(line))
+    names = [line for line in words if re.search(r"[^\W\deE]", line)]
     named = any(name.count(",") == 1 and ", " not in name for name in names[-1:])
-    return [","] if named or counting else [",", ONE_COLUMN]
+    return [","] if named or counting else [",", decimal]
 
 
 def find_marks(rows: Iterable[Sequence[str]], separator: str) -> list[str]:
@@ -84,25 +91,25 @@ def find_marks(rows: Iterable[Sequence[str]], separator: str) -> list[str]:
         rows: The cells of the columns of numbers.
         separator: That of the columns.
     """
-    mark, marked, bare, falling = "", set[int](), dict[int, list[str]](), set[int]()
+    mark, marked, bare, falling = "", set[int](), dict[int, tuple[str, str]](), set[int]()
     height = 0
     for height, row in enumerate(rows, 1):  # noqa: B007
         for column, cell in enumerate(row):
-            digits = cell if cell.isdecimal() else (split_number(cell) or [""])[0]
-            marks = re.findall("[.,]", digits)
-            if marks and marks.count(marks[-1]) > 1:
+            plain = cell.isdecimal() or _THOUSANDS.fullmatch(cell)
+            digits = cell if plain else (split_number(cell) or [""])[0]
+            if digits.lstrip("+-−").isdecimal():
+                first, last = bare.get(column, (digits, digits))
+                if (len(digits), digits) < (len(last), last):
+                    falling.add(column)
+                bare[column] = first, digits
+            elif plain or _THOUSANDS.fullmatch(digits):
+                mark = mark or digits[-4]
+                marked.add(column)
+            elif marks := re.findall("[.,]", digits):
+                if marks.count(marks[-1]) == 1:
+                    return [marks[-1]]
                 if re.fullmatch(r"\D?\d{1,3}([.,]\d{3})+", digits):
                     return [",.".replace(marks[-1], "")]
-            elif marks and not _THOUSANDS.fullmatch(digits):
-                return [marks[-1]]
-            elif marks:
-                mark = mark or marks[0]
-                marked.add(column)
-            elif digits.lstrip("+-−").isdecimal():
-                first_and_last = bare.setdefault(column, [digits, digits])
-                if (len(digits), digits) < (len(first_and_last[1]), first_and_last[1]):
-                    falling.add(column)
-                first_and_last[1] = digits
     if not mark or (mark == "." and separator == ","):
         return ["."]
     # An index or a flag has no mark whatever the readings have, so it shows nothing.

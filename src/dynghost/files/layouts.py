@@ -13,7 +13,7 @@ from dynghost.files.variables import Doubt
 
 MOST_CHANNELS = 8
 """A table with more columns than this has a frame in each row or column."""
-_NAME = re.compile(r"\W*[^\W\d]\D*\d{0,2}\W*")
+_NAME = re.compile(r"\W{0,9}[^\W\d]\D{0,99}\d{0,2}\W{0,9}")
 """Such as "Rate (Hz)" or "CH1"."""
 
 
@@ -222,7 +222,14 @@ def _is_damaged_row(cells: Sequence[str], grid: Grid) -> bool:
         return _is_reading(own[0]) or (bool(re.match(r"\W?\d", own[0])) and not title)
     setting = _NAME.fullmatch(cells[0]) and not grid.starts_a_row(cells)
     dated_title = is_date(cells[0]) and 0 in grid.numbers
-    return any(map(is_number, own)) and not (setting or dated_title)
+    sentence = (
+        grid.separator == " "
+        and len(cells) > grid.width
+        and own[-1].isalpha()
+        and not is_lost(own[-1])
+        and not is_failure(own[-1])
+    )
+    return any(map(is_number, own)) and not (setting or dated_title or sentence)
 
 
 def _may_be_a_row(heading: Sequence[_Line], grid: Grid) -> bool:

@@ -12,8 +12,16 @@ import numpy as np
 from charset_normalizer import from_bytes
 
 from dynghost.errors import InputError, choose
-from dynghost.files import cells as cell_kinds
-from dynghost.files.cells import is_lost, is_number, is_unit, seconds_of_day, split_unit
+from dynghost.files.cells import (
+    is_failure,
+    is_lost,
+    is_number,
+    is_unit,
+    seconds_of_day,
+    split_number,
+    split_unit,
+    to_float,
+)
 from dynghost.files.dialects import (
     MARKS,
     ONE_COLUMN,
@@ -30,6 +38,8 @@ MAX_BYTES = 2**30
 _SAMPLE, _SAMPLE_CHARACTERS = 200, 2**18
 """The lines from each end that show the layout. Of long lines, fewer will do."""
 _LONGEST_FOOTER = 10
+_BLOCK = 2**12
+"""Cells that are tried at once."""
 
 
 def read_text(path: Path, hints: Hints) -> list[Variable]:
@@ -66,7 +76,7 @@ def read_table(path: Path, text: str, hints: Hints, separator: str = "") -> list
             )
         top = find_top(_lines(text), grid)
         if told or len(separators) > 1:
-            marks = [told or (".", ",")[each == ONE_COLUMN]]
+            marks = [told or ("." if each == "," else ",")]
         else:
             marks = _marks(text, grid, top)
         tables += [_Rows(path, grid, top, mark).read(text) for mark in marks]
@@ -126,40 +136,67 @@ class _Rows:
         self.short = 0
 
     def read(self, text: str) -> Variable:
-        grid, width = self.grid, len(self.grid.numbers)
         # Empty lines between the header and the first row count too.
         before = list(islice(_lines(text), self.top.first - 1))
-        while self.top.header and before and is_empty(before.pop(), grid.separator):
+        while self.top.header and before and is_empty(before.pop(), self.grid.separator):
             self.gaps.append(0)
-        for number, line in enumerate(_lines(text, self.top.first), self.top.first):
-            cells = cells_of(line, grid.separator)
-            if (row := self._plain(cells)) is None:
-                if is_empty(line, grid.separator):
-                    self.gaps.append(len(self.values) // width)
-                    continue
-                if is_comment(line) or cells in self.top.header[-2:]:  # Appended runs repeat it.
-                    continue
-                try:
-                    row = self._with_care(cells, number)
-                except _Fault as fault:
-                    self.footer.append((number, str(fault)))
-                    if len(self.footer) > _LONGEST_FOOTER:
-                        self._refuse(*self.footer[0])
-                    continue
-            if self.footer:
-                self._refuse(*self.footer[0])
-            if self.short:  # Only the last row may stop early.
-                self._refuse(self.short, f"fewer than {grid.filled[-1] + 1} cells")
-            self.short, self.last = number * (len(cells) <= grid.filled[-1]), number
-            self.values.extend(row)
-            for k, seconds in self.stamps.items():
-                seconds.append(seconds_of_day(cells[k] if k < len(cells) else ""))
+        lines, first = _lines(text, self.top.first), self.top.first
+        while block := list(islice(lines, _BLOCK // self.grid.width + 1)):
+            if not self._take_block(block, first):
+                for number, line in enumerate(block, first):
+                    self._take_line(line, number)
+            first += len(block)
         if not self.values:
             self._refuse(*(self.footer or [(1, "no row of numbers after it")])[0])
         return self._variable()
 
+    def _take_block(self, lines: list[str], first: int) -> bool:
+        """Let NumPy read lines that hold nothing but numbers, as most do."""
+        grid, text = self.grid, "\n".join(lines)
+        if len(grid.numbers) < grid.width or self.footer or self.short or not text.strip():
+            return False
+        if self.mark == ",":
+            text = text.replace(".", "?").replace(",", ".")
+        if grid.width - 1 in grid.spare:
+            text = re.sub(
+                rf"{re.escape(grid.separator)} *$", f"{grid.separator}nan", text, flags=re.M
+            )
+        separator = None if grid.separator in (" ", ONE_COLUMN) else grid.separator
+        try:
+            rows = np.loadtxt(text.split("\n"), comments=None, delimiter=separator, ndmin=2)
+        except ValueError:
+            return False
+        if whole := rows.shape == (len(lines), grid.width):
+            self.values.frombytes(rows.tobytes())
+            self.last = first + len(lines) - 1
+        return whole
+
+    def _take_line(self, line: str, number: int) -> None:
+        grid = self.grid
+        if (row := self._plain(cells := cells_of(line, grid.separator))) is None:
+            if is_empty(line, grid.separator):
+                self.gaps.append(len(self.values) // len(grid.numbers))
+                return
+            if is_comment(line) or cells in self.top.header[-2:]:  # Appended runs repeat it.
+                return
+            try:
+                row = self._with_care(cells, number)
+            except _Fault as fault:
+                self.footer.append((number, str(fault)))
+                if len(self.footer) <= _LONGEST_FOOTER:
+                    return
+                self._refuse(*self.footer[0])
+        if self.footer:
+            self._refuse(*self.footer[0])
+        if self.short:  # Only the last row may stop early.
+            self._refuse(self.short, f"fewer than {grid.filled[-1] + 1} cells")
+        self.short, self.last = number * (len(cells) <= grid.filled[-1]), number
+        self.values.extend(row)
+        for k, seconds in self.stamps.items():
+            seconds.append(seconds_of_day(cells[k] if k < len(cells) else ""))
+
     def _plain(self, cells: list[str]) -> list[float] | None:
-        """The quick way, for a row of bare numbers. Most are."""
+        """A row whose numbers are bare, or None."""
         grid = self.grid
         if len(cells) != grid.width or grid.units or (grid.stamps and not grid.starts_a_row(cells)):
             return None
@@ -186,15 +223,15 @@ class _Rows:
         row, units, words = [], [], []
         for column, k in enumerate(grid.numbers):
             cell, after = ([text.strip() for text in cells[k : k + 2]] + ["", ""])[:2]
-            if is_lost(cell) or (number := cell_kinds.split_number(cell)) is None:
+            if is_lost(cell) or (number := split_number(cell)) is None:
                 wordy = not is_lost(cell) and k not in grid.spare
-                if wordy and re.search(r"\d", cell) and not cell_kinds.is_failure(cell):
+                if wordy and re.search(r"\d", cell) and not is_failure(cell):
                     raise _Fault(f"{cell[:30]!r} where a number should be")
                 words += [(line, cell)] * wordy
                 row.append(np.nan)
                 continue
             try:
-                row.append(cell_kinds.to_float(number[0], self.mark))
+                row.append(to_float(number[0], self.mark))
             except ValueError:
                 raise _Fault(f"{cell[:30]!r} where a number should be") from None
             beside = k + 1 in grid.units or (k + 1 >= grid.width and is_unit(after))

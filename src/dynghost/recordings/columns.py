@@ -60,7 +60,8 @@ class Columns:
         """The columns that options name: the buckets, the trigger, the reference or the times."""
         values, table = values.reshape(len(values), -1), variable.table
         self.names = list(table.labels) if table else []
-        if table and table.open_ended and values.shape[1] > 1 and count - 1 <= values.shape[1]:
+        wide = values.shape[1] >= max(2, count - 1) and len(values) != count
+        if table and table.open_ended and wide:
             values = np.c_[values, np.full(len(values), np.nan)]
             self.names.append(())
         # Channels are the short axis, whichever way an array was saved.
@@ -153,7 +154,7 @@ class Columns:
         free, values = self._free, self.values
         spare = len(free) - (self.count if len(free) >= self.count and not self.raw else 1)
         clocks = self._clocks(spare)
-        if len(free) == self.count <= MOST_CHANNELS:
+        if len(free) == self.count:
             clocks = [k for k in self._clocks(len(free) - 1) if label_of(self.names[k])]
         # Two rows are too few to show that a column counts.
         beside_frames = len(free) - self.count in (1, 2) and len(values) <= 2

@@ -157,6 +157,7 @@ class LabFile:
         rising = len(values) < 2 or (np.diff(values) >= 0).mean() > 0.7
         return bool(rising) and is_clock(values, variable.name.split("/")[-1:])
 
+    @np.errstate(invalid="ignore", over="ignore")  # Infinite buckets get their own message later.
     def _read(self, variable: Variable, framing: Framing) -> Buckets:
         values, name = self._load(variable), str(variable)
         if not variable.table and values.ndim == 2 and len(values) == 1:

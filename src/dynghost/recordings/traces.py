@@ -44,9 +44,11 @@ def triggered_spans(
     first = int(starts[0] == 0 and abs(stops[0] - usual) > 0.2 * usual + 1)
     last = len(starts) - int(stops[-1] - starts[-1] < 0.5 * usual)
     starts, stops = starts[first:last], stops[first:last]
+    if not len(starts):
+        raise InputError("the trigger has next to no edges; check which column it is")
     gated = edge in ("high", "low")
     words = f"while the trigger is {edge}" if gated else f"at {edge} trigger edges"
-    if len(starts) % count and not gated:
+    if len(starts) % count and len(starts) > 1 and not gated:
         mended = _mended(starts, usual, count)
         words += f", with {len(np.setxor1d(mended, starts))} mended" * (len(mended) != len(starts))
         starts, stops = mended, np.append(mended[1:], stops[-1])
