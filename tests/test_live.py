@@ -32,6 +32,7 @@ def read(text, step=1000, encoding="utf-8", **options):
         "1.5\n2\n3\n4\n5\n6",
         "\ufeffReady µ\r\n1,5\r\n2\r\n\r\n3\r\n# note\r\n4\r\n5\r\n6\r\n",
         "a,b,c\n1.5, 2, 3,\n4,5,6,\n",
+        'Run 7,,\n,,\n"a","b","c"\n(V),(V),mV\n"1.5","2","3"\n4,5,6\n',
         "1,5;2;3\r4;5;6\r",
         "[1.5  2. 3.]\n4\t5\t6\n",
     ],

@@ -64,7 +64,8 @@ def test_a_remark_keeps_its_row_and_a_failed_reading_its_place(first, separator,
         (["time,v", *rows(TIMES, [""] * 90)], "only in column 'time'"),
         (["980 mV", *rows(FLAT[1:])], "different units"),
         (["n,v", *rows([0, 1, 2, 2, *INDEX[3:-1]], FLAT)], "'n' repeats or jumps at row 4"),
-        (["frame,v", *rows(INDEX[1:] // M, FLAT[1:])], "frame 0 29 rows"),
+        (["frame,v", *rows(INDEX[1:] // M, FLAT[1:])], "has 0 in 29 rows"),
+        (["pattern,v", *np.delete(rows(INDEX % M // 2, FLAT), 7)], "has 3 in 1 rows"),
         (["pattern,v", *rows(RANDOM.permutation(M), FLAT[:M])], "far from counting"),
         (["t,v", *rows(TIMES + 1e-3 * (INDEX > 40), FLAT)], "'t' leaps at row 42"),
     ],
@@ -124,6 +125,7 @@ def test_a_skipped_step_in_other_shapes_and_formats():
     frames = FLAT.reshape(T, M)
     check(["frame," + "v," * M, *rows([0, 1, 3], *frames.T)], np.insert(frames, 2, NAN, 0).ravel())
     check(np.delete(rows(range(M), *frames), 4), lost(4, 34, 64))
+    check(["pattern,v", *np.delete(rows(INDEX % M // 2, FLAT), [6, 7])], lost(6, 7))
     kept = INDEX != 41
     np.savez("b.npz", t=TIMES[kept], volts=FLAT[kept])
     np.save("b.npy", np.c_[TIMES, FLAT][kept])
@@ -135,7 +137,12 @@ def test_a_skipped_step_in_other_shapes_and_formats():
 
 def test_pauses_and_uneven_clocks_lose_nothing():
     resting = TIMES + 0.005 * (INDEX // M)
-    for times in (resting, RANDOM.uniform(1, 3, T * M).cumsum(), TIMES + 0.0137 * (INDEX > 44)):
+    for times in (
+        resting,
+        (1.04 * INDEX).round() / 1e3,
+        RANDOM.uniform(1, 3, T * M).cumsum(),
+        TIMES + 0.0137 * (INDEX > 44),
+    ):
         check(["time,v", *rows(times, FLAT)], FLAT)
     check(["time,v", *rows(resting, FLAT)[:-5]], lost(*range(85, 90)))
     check(["time,v", *np.delete(rows(resting, FLAT), 41)], lost(41))

@@ -7,7 +7,7 @@ import typer
 
 import dynghost
 from dynghost.cli import options
-from dynghost.cli.options import option
+from dynghost.cli.options import option, say
 from dynghost.errors import dimensions
 from dynghost.files.access import check_output
 
@@ -44,7 +44,8 @@ def simulate(
     check_output(arguments.pop("output"), (".h5", ".hdf5"), [scene, patterns])
     recording = dynghost.simulate(**arguments)
     recording.save(output)
-    typer.echo(
+    assert recording.truth is not None
+    say(
         f"Wrote {output}: {dimensions(recording.buckets.shape)} buckets, "
-        f"patterns of {dimensions(recording.patterns.shape[-2:])} pixels"
+        f"patterns of {dimensions(recording.truth.shape[-2:])} pixels"
     )

@@ -68,7 +68,7 @@ def named(variables: Sequence[Variable], name: str) -> list[Variable]:
 
     exact = [variable for variable in variables if variable.name == name]
     ends = [v for v in variables if parts(v.name)[-len(parts(name)) :] == parts(name)]
-    return exact or ends or [v for v in variables if v.name.startswith(f"{name}/")]
+    return exact or ends or [v for v in variables if name in v.name.split("/")[:-1]]
 
 
 def only(variables: Sequence[Variable], role: str) -> Variable:
@@ -88,7 +88,11 @@ def only(variables: Sequence[Variable], role: str) -> Variable:
 
 
 def listed(variables: Sequence[Variable]) -> str:
-    names = [f"{variable.name} ({dimensions(variable.shape)})" for variable in variables]
+    """The first few names and shapes, for a message."""
+    names = [
+        f"{v.name} ({dimensions(v.shape) if v.numeric else 'no numbers'})"
+        for v in sorted(variables, key=lambda variable: not variable.numeric)
+    ]
     return ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
 
 

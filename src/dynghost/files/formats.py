@@ -1,4 +1,4 @@
-"""From a file's suffix to its reader. Each loads its library only when a file needs it."""
+"""From a file's suffix to its reader."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -29,7 +29,7 @@ def list_variables(path: Path, hints: Hints) -> list[Variable]:
     if os.path.isdir(path):
         return [stacks.read_folder(path, hints)]
     with reading(path, f"a {suffix} file"):
-        if hints.dtype is not None and (suffix not in READERS or suffix in (".dat", ".txt")):
+        if hints.dtype is not None and (suffix not in READERS or suffix == ".dat"):
             return [binary.read_raw(path, hints.dtype)]
         if suffix in STILL_SUFFIXES and hints.bits == 24:
             return [stacks.read_stack(path, [path], hints)]

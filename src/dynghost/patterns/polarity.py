@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from dynghost.errors import check_number
 from dynghost.files.arrays import Array
 from dynghost.patterns.schedule import Schedule
 
@@ -10,15 +11,17 @@ _SURE = 3
 """Standard errors. Buckets that have nothing to do with the patterns pass it once in 700 files."""
 
 
-def buckets_say_negative(buckets: Array, schedule: Schedule) -> bool:
+def buckets_say_negative(buckets: Array, schedule: Schedule, gain: float) -> bool:
     """True if the buckets clearly fall where the patterns are brighter.
 
     A scene has no negative light, so a pattern with more light in all tends to give more.
 
     Args:
-        buckets: (..., M), with NaN where lost, and growing with the light.
+        buckets: (..., M), with NaN where lost.
         schedule: The patterns as they were read.
+        gain: Negative for an inverting amplifier. Buckets that are mostly negative show one too.
     """
+    check_number("gain", gain)
     operator = schedule.operator
     parts = torch.arange(operator.count).split(256)
     totals = torch.cat([operator.take(part).double().sum((1, 2)) for part in parts]).numpy()
@@ -31,5 +34,6 @@ def buckets_say_negative(buckets: Array, schedule: Schedule) -> bool:
     totals, readings = totals[known], means.ravel()[known]
     if known.sum() < 4 or not totals.std() or not readings.std():
         return False
-    correlation = np.corrcoef(totals, readings)[0, 1].clip(-0.999999, 0.999999)
+    sign = -1 if gain < 0 or readings.mean() < 0 else 1
+    correlation = np.corrcoef(totals, sign * readings)[0, 1].clip(-0.999999, 0.999999)
     return bool(np.arctanh(correlation) * np.sqrt(known.sum() - 3) < -_SURE)

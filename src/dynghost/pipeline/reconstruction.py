@@ -9,8 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from dynghost.detectors import Analog, Detector
 from dynghost.errors import InputError
 from dynghost.files.access import input_files, split_variable
@@ -106,18 +104,15 @@ def read_inputs(buckets: Any, patterns: Any = None, **options: Any) -> Inputs:
     schedule, stored = read_patterns(patterns, "patterns", storage, fits, channels.decimal)
     found = _read(file, schedule, options["detector"], name)
     notes, warnings = found.notes, found.warnings
+    tagged = stored is not None and stored.white_is_zero and storage.zero is None
+    if tagged and buckets_say_negative(found.values, schedule, options.get("gain", 1)):
+        schedule, stored = read_patterns(patterns, "patterns", replace(storage, zero="black"), fits)
+        warnings.append(
+            f"{stored}: is tagged white-is-zero, but the buckets show that 0 was dark, so it "
+            "was read that way; settle it with --zero black or --zero white"
+        )
     if stored and not stored.table:
         notes += [f"patterns: {note}" for note in stored.notes]
-    if stored and stored.white_is_zero and storage.zero is None:
-        # Mostly negative buckets are an inverting amplifier's, even if no gain says so.
-        inverted = np.nanmean(found.values) < 0 or str(options.get("gain")).startswith("-")
-        if buckets_say_negative(found.values * (-1 if inverted else 1), schedule):
-            black = replace(storage, zero="black")
-            schedule, notes = read_patterns(patterns, "patterns", black, fits).schedule, notes[:-1]
-            warnings.append(
-                f"{stored}: is tagged white-is-zero, but the buckets show that 0 was dark, so it "
-                "was read that way; settle it with --zero black or --zero white"
-            )
     if (flat := options.get("flat")) is not None:
         options["flat"] = _blank(flat, channels, full_scale, schedule, options["detector"])
         notes.append("divided by the flat")

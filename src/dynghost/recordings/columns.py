@@ -66,7 +66,7 @@ class Columns:
             self.names.append(())
         # Channels are the short axis, whichever way an array was saved.
         lying = not table and values.shape[1] > MOST_CHANNELS >= len(values)
-        framed = channels.column is None and values.shape[1] - count in (1, 2)
+        framed = channels.column is channels.reference is None and values.shape[1] - count in (1, 2)
         if lying and (self.raw or (picked and not framed)):
             values = values.T
         self.values, self.width = values, values.shape[1]
@@ -135,7 +135,8 @@ class Columns:
             return singles[: MOST_CHANNELS + 1] or together
         names = [self.names[k][0] for k in columns if self.names[k]]
         timed = any((self.values[:, k] % 1 != 0).any() for k in self._left_out)
-        like_channels = not all(map(_NUMBERED.fullmatch, names)) or (timed and not names)
+        numbered = all(map(_NUMBERED.fullmatch, names))
+        like_channels = not numbered or (timed and not names) or bool(self.taken)
         if rows == count and len(columns) != self.steps and like_channels:
             return singles + together
         return together + singles

@@ -160,8 +160,9 @@ class LabFile:
     @np.errstate(invalid="ignore", over="ignore")  # Infinite buckets get their own message later.
     def _read(self, variable: Variable, framing: Framing) -> Buckets:
         values, name = self._load(variable), str(variable)
-        if not variable.table and values.ndim == 2 and len(values) == 1:
-            values = values.T if values.size - framing.count not in (1, 2) else values
+        one_row = not variable.table and values.ndim == 2 and len(values) == 1
+        if one_row and not 0 <= values.size - framing.count <= 2:  # A trace, as MATLAB keeps one.
+            values = values.T
         beside = self._companions(variable)
         keys = {role: key for role, key in self.channels.companions.items() if role not in beside}
         column = self.channels.column

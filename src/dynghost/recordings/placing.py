@@ -4,7 +4,7 @@ A row that is missing, doubled or out of order would pair every later bucket wit
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from dynghost.files.variables import Table
 from dynghost.patterns import Schedule
 from dynghost.recordings.fringes import pattern_numbers, phase_steps
 
+_MOST_STEPS = 4
 _FEW = 3
 """So many steps of time may go missing in any log. More may as well be a pause."""
 
@@ -169,7 +170,7 @@ def _by_index(period: int, markers: Sequence[Marker]) -> Placing | None:
     found = [_by_row_number(period, marker, markers) for marker in single]
     if not any(placing.places is not None for placing in found):
         grouped = [marker for marker in indices if not any(marker is s for s in single)]
-        found += filter(None, (_by_frame_number(period, marker) for marker in grouped))
+        found += filter(None, (_by_group_number(period, marker) for marker in grouped))
     return max(found, key=lambda placing: placing.places is not None, default=None)
 
 
@@ -181,7 +182,7 @@ def _by_row_number(period: int, marker: Marker, markers: Sequence[Marker]) -> Pl
         "by it and write NaN for those that are missing, and otherwise delete it"
     )
     # They may be rows of a Hadamard matrix, say, and the patterns be listed as they were shown.
-    if span <= 1.1 * period and (steps == 1).mean() < 0.5 and not (steps == -1).all():
+    if 1 < span <= 1.1 * period and (steps == 1).mean() < 0.5 and not (steps == -1).all():
         raise unsure
     if _distinct(numbers):
         found = _placed(numbers, marker.title)
@@ -195,77 +196,106 @@ def _by_row_number(period: int, marker: Marker, markers: Sequence[Marker]) -> Pl
     return found
 
 
-def _by_frame_number(period: int, marker: Marker) -> Placing | None:
-    """It can tell that a frame is missing or short, but not which of its buckets is."""
+def _by_group_number(period: int, marker: Marker) -> Placing | None:
+    """For the number of a frame, or of a pattern that has a row for each of its steps.
+
+    It can tell that a group is missing or short, but not which of its rows is.
+    """
     starts = np.flatnonzero(np.diff(marker.values, prepend=np.nan))
-    lengths, frames = np.diff(starts, append=len(marker.values)), marker.values[starts]
-    if abs(lengths.max() - period) > 0.1 * period or (np.diff(frames) < 0).any():
+    lengths, groups = np.diff(starts, append=len(marker.values)), marker.values[starts]
+    size = int(np.quantile(lengths, 0.75, method="higher"))
+    if marker.label is not Label.SHORT and abs(size - period) <= 0.1 * period:
+        size = period
+    elif marker.label is not Label.INDEX or size > _MOST_STEPS or period % size:
         return None
-    if len(odd := np.flatnonzero((lengths[:-1] != period) | (lengths[-1] > period))):
-        frame = odd[0] if lengths[odd[0]] != period else -1
+    odd = np.append(lengths[:-1] != size, lengths[-1] > size)
+    if odd.any():
         raise AmbiguousError(
-            f"{marker.title} gives frame {frames[frame]:g} {lengths[frame]} rows, and not "
-            f"{period}; write NaN where a bucket is missing"
+            f"{marker.title} has {groups[odd][0]:g} in {lengths[odd][0]} rows, and not in {size}; "
+            "write NaN where a bucket is missing"
         )
-    within = np.arange(len(marker.values)) % period
-    return _placed((marker.values - frames[0]).astype(int) * period + within, marker.title)
+    found = _by_row_number(period // size, marker._replace(values=groups), [])
+    if found.places is None:
+        return found
+    within = np.arange(len(marker.values)) % size
+    return _placed(found.places.repeat(lengths) * size + within, marker.title)
+
+
+class _Clock(NamedTuple):
+    """The steps of a time that mostly runs evenly, in the rows' `order` by that time.
+
+    Attributes:
+        skipped: How many periods each step has beyond one.
+        jitter: How far it is from a whole number of them, in periods.
+    """
+
+    order: Array
+    skipped: Array
+    jitter: Array
+
+    @classmethod
+    def of(cls, times: Array) -> "_Clock | None":
+        order = np.argsort(times, kind="stable")
+        steps = np.diff(times[order])
+        usual = np.sort(steps)[(len(steps) - 1) // 2]
+        even = np.abs(steps - usual) < 0.3 * usual
+        if even.mean() <= 0.6 or steps.max() > 2**31 * usual:
+            return None
+        periods = steps / steps[even].mean()
+        skipped = periods.round().astype(int).clip(min=1) - 1
+        return cls(order, skipped, np.abs(periods - 1 - skipped))
+
+    def is_steady(self, rests: Array) -> bool:
+        """True if, but for the `rests`, the steps are whole periods and few are long."""
+        few = (self.skipped[~rests] > 0).sum() <= max(1, 0.15 * len(self.order))
+        return bool(few and self.jitter[~rests].max(initial=0) < 0.35)
+
+    def places(self, lost: Array) -> Array:
+        """Where the rows go if so many were `lost` in each step."""
+        places = np.empty_like(self.order)
+        places[self.order] = np.arange(len(places)) + np.cumsum(np.append(0, lost))
+        return places
 
 
 def _by_time(period: int, marker: Marker, numbered: bool) -> Placing:
-    """A long step is lost rows or a pause. Whole frames tell which, or else a very steady clock."""
-    order = np.argsort(marker.values, kind="stable")
-    steps, rows = np.diff(marker.values[order]), len(order)
-    usual = np.sort(steps)[(len(steps) - 1) // 2]
-    if not usual > 0 or np.mean(np.abs(steps / usual - 1) < 0.3) <= 0.6:
+    """A long step is lost rows or a pause. Whole frames tell which, or else a steady clock.
+
+    `numbered` says that an index has no gap, so that only whole frames can show lost rows.
+    """
+    if (clock := _Clock.of(marker.values)) is None:
         return Placing()
-    usual = steps[np.abs(steps / usual - 1) < 0.3].mean()
-    if steps.max() > 2**31 * usual:
-        return Placing()
-    skipped = (steps / usual).round().astype(int).clip(min=1) - 1
-    jitter = np.abs(steps / usual - 1 - skipped)
-
-    def placing(lost: Array) -> Placing:
-        places = np.empty(rows, int)
-        places[order] = np.arange(rows) + np.cumsum(np.append(0, lost))
-        return _placed(places, marker.title)
-
-    def is_steady(rests: Array) -> bool:
-        gaps = (skipped > 0) & ~rests
-        return bool(jitter[~rests].max(initial=0) < 0.35 and gaps.sum() <= max(1, 0.15 * rows))
-
-    none = np.zeros(len(steps), bool)
+    rows, skipped = len(clock.order), clock.skipped
     rests = _rests(skipped, period) if period > 1 else skipped > _FEW
-    lost = np.where(rests, 0, skipped)
-    if (np.diff(order) < 0).any() and not is_steady(rests):
-        return Placing()  # A clock that starts again, as in each segment of some files.
+    lost, steady = np.where(rests, 0, skipped), clock.is_steady(rests)
+    if not steady and (period == 1 or (np.diff(clock.order) < 0).any()):
+        return Placing()  # Frames at uneven times, or a clock that starts again in each segment.
     if period == 1:
-        return placing(lost) if is_steady(rests) else Placing()
-    filling = [
-        (each, is_steady(left))
-        for each, left in ((lost, rests), (skipped, none))
-        if each.any() and (rows + each.sum()) % period == 0 and each.sum() <= rows
-    ]
+        return _placed(clock.places(lost), marker.title)
+
     row = int(np.argmax(lost if lost.any() else skipped)) + 2
     leap = f"{marker.title} leaps at row {row}, where buckets may be missing"
     unsure = AmbiguousError(f"{leap}; write NaN for each, or if it is a pause delete that column")
-    few = 0 < lost.sum() <= max(_FEW, 0.02 * rows)
-    if rows % period == 0:
-        if lost.any() and is_steady(rests) and (filling or (few and jitter[~rests].max() < 0.02)):
+    whole, few = rows % period == 0, lost.sum() <= max(_FEW, 0.02 * rows)
+    # Leaps at even intervals are the rounding of the times, or a projector loading patterns.
+    leaps = np.flatnonzero(lost)
+    regular = len(leaps) > 2 and np.ptp(np.diff(leaps)) <= 2
+    for missing, trusted in ((lost, steady), (skipped, clock.is_steady(rests & False))):
+        if 0 < missing.sum() <= rows and (rows + missing.sum()) % period == 0:
+            if trusted and not whole:
+                return _placed(clock.places(missing), marker.title)
+            if not whole or (trusted and lost.any() and not regular):
+                raise unsure
+    if steady and not regular and not numbered:
+        if not whole and few:
+            # A short rest after only some frames is a bucket lost at a frame's start.
+            some = skipped.sum() <= _FEW and rests.sum() < (rows + lost.sum() - 1) // period
+            return _placed(clock.places(skipped if some else lost), marker.title)
+        exact = clock.jitter[~rests].max(initial=0) < 0.02
+        if lost.any() and (not whole or (few and exact)):
             raise unsure
-    elif filling:
-        if not filling[0][1]:
-            raise unsure
-        return placing(filling[0][0])
-    elif is_steady(rests) and not numbered:
-        # One rest among frames that have none is a bucket lost at a frame's start.
-        if 0 < skipped.sum() <= _FEW and rests.sum() < (rows + lost.sum() - 1) // period:
-            return placing(skipped)
-        if lost.any() and not few:
-            raise unsure
-        return placing(lost)
-    doubted = lost.any() and (is_steady(rests) or rows % period > 0)
-    as_is = placing(0 * lost)
-    return Placing(as_is.places, as_is.notes, [f"{leap}; it was taken for a pause"] * bool(doubted))
+    doubted = lost.any() and (not whole or (steady and not regular))
+    in_order = _placed(clock.places(0 * lost), marker.title)
+    return replace(in_order, warnings=[f"{leap}; it was taken for a pause"] * bool(doubted))
 
 
 def _rests(skipped: Array, period: int) -> Array:

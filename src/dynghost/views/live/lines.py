@@ -16,7 +16,7 @@ from dynghost.files.cells import is_date, is_failure, is_lost, is_unit
 _PATIENCE = 5
 """Clean lines of another length, before that is taken for the wrong patterns."""
 _WORDS = re.compile(
-    r"[^\W\d]{3}|^[-=* ]+$|^([^\W\d]{1,2}\d{0,4}( ?[(\[].{1,3}[)\]])?([,;\t ]+|$))+$"
+    r"[^\W\d]{3}|^[-=*,; ]+$|^([^\W\d]{1,2}\d{0,4}( ?[(\[].{1,3}[)\]])?([,;\t ]+|$))+$"
 )
 """Words, a rule, or short names such as b0,b1."""
 _LONGEST_HEADING = 200
@@ -77,6 +77,8 @@ class Lines:
         values = [self._number(cell) for cell in self._cells(line)]
         if self.width:
             return self._place([values], self.width)
+        if not line.strip(",;\t "):  # A spreadsheet's empty row, as under a title.
+            return None
         self._line = line
         begun = any(None not in cells for cells in self._early)
         if not begun and None in values and _is_heading(line):
@@ -118,7 +120,7 @@ class Lines:
         return clean == [1, 1, 1] and not rising
 
     def _cells(self, line: str) -> list[str]:
-        line = line.strip("[]() ")
+        line = re.sub(r'"([^",]*)"', r"\1", line).strip("[]() ")
         comma = self.count != 2 and re.fullmatch(r"[-+]?\d+,\d+([eE]\S+)?", line) and not self.whole
         if comma or ";" in line or "\t" in line or re.search(r"\d,\d+ +[-\d]", line):
             line = line.replace(",", ".")
@@ -156,8 +158,10 @@ class Lines:
 
 def _is_heading(line: str) -> bool:
     """False for a reading that went wrong, whose place must be kept."""
-    first = re.split(r"[,;\t]", line)[0]
-    if is_failure(first) or is_lost(first):
+    cells = re.split(r"[,;\t]", line.strip(",;\t "))
+    if all(is_unit(cell) or re.fullmatch(r"[(\[]\D*[)\]]", cell) for cell in cells):
+        return True
+    if is_failure(cells[0]) or (is_lost(cells[0]) and cells[0].strip("-")):
         return False
     if is_date(line):
         return True
@@ -165,7 +169,7 @@ def _is_heading(line: str) -> bool:
     sentence = re.match(r"\d+ [^\W\d]{3}", line) and not is_unit(line.split()[1])
     if not sentence and re.match(r"[-+]?\.?\d", line):
         return False
-    return bool(_WORDS.search(line))
+    return bool(_WORDS.search(line.replace('"', "").lstrip(",;")))
 
 
 def from_pipe(descriptor: int) -> Iterator[bytes]:
