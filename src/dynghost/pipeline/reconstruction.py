@@ -50,7 +50,7 @@ class Inputs(NamedTuple):
 
     def job(self, **changes: Any) -> Job:
         camera = Reconstructor(self.schedule, **{**self.options, **changes})
-        job = camera.job(self.buckets, name=self.name)
+        job = camera.job(self.buckets, times=self.times, name=self.name)
         job.notes[:0] = self.notes
         job.warnings[:0] = self.warnings
         job.sources += self.sources
@@ -98,15 +98,19 @@ def read_inputs(buckets: Any, patterns: Any = None, **options: Any) -> Inputs:
         )
 
     def fits(count: int) -> Fit:
+        if "window" in options:  # Any number of patterns suits a stream.
+            return Fit.WHEN_CUT
         steps = 2 if storage.pairs and count % 2 == 0 else 1
         return file.fits(Framing(partial(in_frames, count=count, steps=steps), count))
 
     schedule, stored = read_patterns(patterns, "patterns", storage, fits, channels.decimal)
+    schedule = schedule.windowed(window := options.pop("window", None))
     found = _read(file, schedule, options["detector"], name)
     notes, warnings = found.notes, found.warnings
     tagged = stored is not None and stored.white_is_zero and storage.zero is None
     if tagged and buckets_say_negative(found.values, schedule, options.get("gain", 1)):
         schedule, stored = read_patterns(patterns, "patterns", replace(storage, zero="black"), fits)
+        schedule = schedule.windowed(window)
         warnings.append(
             f"{stored}: is tagged white-is-zero, but the buckets show that 0 was dark, so it "
             "was read that way; settle it with --zero black or --zero white"

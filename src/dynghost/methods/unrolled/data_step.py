@@ -3,55 +3,67 @@
 import torch
 from torch import Tensor
 
-from dynghost.methods.unrolled.motion import Shifts
-from dynghost.methods.unrolled.problem import Optics, Problem
+from dynghost.methods.unrolled.grid import LIFETIMES
+from dynghost.methods.unrolled.problem import Problem
+from dynghost.model.motion import Shifts
 
 
-def correction(
-    frames: Tensor,
-    sizes: list[Tensor],
-    shifts: Shifts,
-    problem: Problem,
-    optics: Optics,
-    steps: int,
+def data_step(
+    frames: Tensor, sizes: list[Tensor], shifts: Shifts, problem: Problem, steps: int
 ) -> Tensor:
-    """C Aᵀ (A C Aᵀ + Σ)⁻¹ (b − A x) over `typical`, by a few steps of conjugate gradients.
+    """The way from an estimate to its buckets: C Aᵀ (A C Aᵀ + Σ)⁻¹ (b − A x).
 
     C is the covariance of the estimate's error, a sum of three parts: one that is each frame's
-    own, one that moves with the scene, and one that stands still. `sizes` (S, T, h, w) are
-    their deviations in each pixel. Through the second, frames that move sharpen each other.
-    """
-    own, moving, still = sizes
+    own, one that moves with the scene, and one that stands still. Through the second, frames that
+    move against each other sharpen each other. A long memory adds parts that fade in between.
 
-    def smooth(fields: Tensor) -> Tensor:
-        return problem.down @ fields @ problem.across
+    Args:
+        frames: The estimate x, (S, T, h, w), in units of the scene's scale.
+        sizes: The deviations of the parts in each pixel, in units of `problem.typical`.
+        shifts: The scene's motion.
+        problem: The buckets b, with their variances Σ and their patterns A.
+        steps: Iterations of conjugate gradients. Training differentiates through them.
+
+    Returns:
+        The change to the estimate, in units of `problem.typical`.
+    """
+    (own, moving, still, *fading), sampling = sizes, problem.sampling
+    # What outlasts a frame has been seen by more patterns, so its error is finer.
+    near, far = (problem.down, problem.across), problem.lasting if fading else None
+    times = torch.arange(frames.shape[1], device=frames.device)
+    kernels = [(-(times[:, None] - times).abs() / lifetime).exp() for lifetime in LIFETIMES]
+
+    def smooth(fields: Tensor, correlations: tuple[Tensor, Tensor] | None = None) -> Tensor:
+        down, across = correlations or near
+        return down @ fields @ across
 
     def covariance(fields: Tensor) -> Tensor:
-        shared = shifts.apply(smooth(shifts.undo(moving * fields).sum(1, keepdim=True)))
+        shared = shifts.apply(smooth(shifts.undo(moving * fields).sum(1, keepdim=True), far))
         result = (own * smooth(own * fields)).addcmul(moving, shared)
-        return result.addcmul(still, smooth((still * fields).sum(1, keepdim=True)))
+        for size, kernel, correlations in zip(fading, kernels, (near, far), strict=False):
+            mixed = (kernel @ (size * fields).flatten(2)).view_as(fields)
+            result = result.addcmul(size, smooth(mixed, correlations))
+        return result.addcmul(still, smooth((still * fields).sum(1, keepdim=True), far))
 
     def precondition(residual: Tensor) -> Tensor:
-        if problem.whitening.ndim == 3:
-            return residual * problem.whitening.square()
-        rows = residual.unflatten(1, (problem.whitening.shape[1], -1))
-        return (rows @ problem.whitening.mT @ problem.whitening).flatten(1, 2)
+        return torch.stack([f(r) for f, r in zip(problem.preconditioners, residual, strict=True)])
 
     def dot(a: Tensor, b: Tensor) -> Tensor:
         return (a * b).sum((1, 2), keepdim=True)
 
-    residual = (problem.buckets - optics.forward(frames)) / problem.typical[..., 0]
+    residual = problem.buckets - sampling.forward(frames)
+    if problem.smears:
+        smears = [smear(each) for smear, each in zip(problem.smears, frames, strict=True)]
+        residual = residual - torch.stack(smears).to(residual)
+    residual = residual / problem.typical[..., 0]
     direction = precondition(residual)
     size, total = dot(residual, direction), torch.zeros_like(frames)
-    for left in reversed(range(steps)):
-        field = covariance(back := optics.adjoint(direction))
-        curvature = dot(back.flatten(2), field.flatten(2)) + dot(
-            direction, problem.noise * direction
-        )
-        step = size / (curvature + 1e-12)
+    for left in reversed(range(steps + 2 * bool(fading))):
+        field, noise = covariance(back := sampling.adjoint(direction)), problem.noise * direction
+        step = size / (dot(back.flatten(2), field.flatten(2)) + dot(direction, noise) + 1e-12)
         total = total.addcmul(step[..., None], field)
         if left:
-            residual = residual - step * (optics.forward(field) + problem.noise * direction)
+            residual = residual - step * (sampling.forward(field) + noise)
             smoothed = precondition(residual)
             size, previous = dot(residual, smoothed), size
             direction = smoothed + size / (previous + 1e-12) * direction

@@ -1,88 +1,93 @@
-"""The `unrolled` method."""
+"""The `unrolled` method, on a recording and in a stream."""
 
 import copy
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from functools import cache
 
 import torch
 
-from dynghost.detectors import Readings
-from dynghost.methods.base import Stream, blacken
-from dynghost.methods.gp.fitting import MAX_DENSE
-from dynghost.methods.gp.method import GaussianProcess, Part
-from dynghost.methods.gp.offset import fit_with_offset
-from dynghost.methods.gp.posterior import Posterior
-from dynghost.methods.gp.stream import GaussianStream
-from dynghost.methods.unrolled.problem import Bench
-from dynghost.methods.unrolled.run import Run, held_out
-from dynghost.methods.unrolled.stream import UnrolledStream
-from dynghost.methods.unrolled.timing import smear
+from dynghost.inference.posterior import Posterior
+from dynghost.methods.base import Estimate, Method, Stream
+from dynghost.methods.gp import GaussianProcess, GaussianStream
+from dynghost.methods.unrolled.grid import WorkingGrid
+from dynghost.methods.unrolled.network import Past, Stages
+from dynghost.methods.unrolled.problem import Start
+from dynghost.methods.unrolled.run import Run
+from dynghost.model.doubts import Doubt, Kind
 from dynghost.patterns import Schedule
 
-if TYPE_CHECKING:
-    from dynghost.methods.unrolled.network import Unrolled
+_ALL = slice(None)
 
-_SEQUENTIAL_PASSES = 3
-UNSUITED = (
-    "this model doesn't suit the scene ({}) and may draw what isn't there; "
-    "use another --model or --method gp, or fine-tune it with `dynghost train --from`"
-)
+
+class Unrolled(Stages):
+    name = "unrolled"
+
+    def prepare(self, schedule: Schedule) -> Method:
+        return UnrolledMethod(schedule, self)
 
 
 class UnrolledMethod(GaussianProcess):
     """Starts from gp's answer, and keeps that where the network has nothing to add."""
 
-    def __init__(self, schedule: Schedule, network: "Unrolled") -> None:
+    def __init__(self, schedule: Schedule, network: Stages) -> None:
         super().__init__(schedule)
         self.network = copy.deepcopy(network).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        solvable = schedule.count <= MAX_DENSE or self.space.diagonal
-        self.bench = Bench(self.space, network.sizes.side) if solvable else None
+        self.grid = WorkingGrid(self.rig, network.sizes.side, network.sizes.long_memory)
 
     def move(self, device: torch.device) -> None:
         """gp's fit, a search over small float64 matrices, stays on the CPU."""
         self.network.to(device)
-        if self.bench:
-            self.bench.device = device
+        self.grid.device = device
 
     def stream(self, timing: str) -> Stream:
-        plain = super().stream(timing)
-        quick = isinstance(plain, GaussianStream)
-        return UnrolledStream(self, self.bench) if quick and self.bench else plain
+        return UnrolledStream(self, timing)
 
-    def solve(self, readings: Readings, timing: str, first: int) -> Part:
-        posterior = fit_with_offset(self.space, readings, timing, first)
-        if self.bench is None or posterior.unit == 0:
-            return Part.of(posterior)
-        network, bench = self.network, self.bench
-        run = Run(network, bench, posterior)
-        if run.needless:
-            return Part.of(posterior)
-        if posterior.fit.timing == "sequential":
-            # Take what motion during a frame adds out of the buckets, and solve them as frozen.
-            frames = bench.on_grid(run.guess.coefficients) * posterior.unit
-            for _ in range(_SEQUENTIAL_PASSES):
-                frozen = readings._replace(values=readings.values - smear(bench, frames, first))
-                still = Posterior(self.space, frozen, "frozen", first, posterior.offset)
-                run = Run(network, bench, still)
-                frames = run.coarse[0].clamp(min=0) * run.scale * run.posterior.unit
-        # Only the buckets and the fit are kept: a run holds as much as the frames do.
-        used = run.posterior
-        return Part(
-            used,
-            blacken(run.frames(), readings.values),
-            lambda: Run(network, bench, used).std(),
-            lambda: held_out(network, bench, used).own.nanmean(1).sqrt().float(),
-            posterior.fit.timing,
-            lambda: _doubts(network, bench, used.excerpt(8)),
+    def run(self, posterior: Posterior, frames: slice = _ALL, scale: float | None = None) -> Run:
+        return Run(self.network, Start(self.grid, posterior, frames), scale)
+
+    def estimate(self, posterior: Posterior) -> Estimate:
+        if reason := (run := self.run(posterior)).needless:
+            return replace(super().estimate(posterior), stand_in=("gp", reason))
+        # A run holds as much as its frames do, so the checks make their own.
+        pictures, plain, kept = run.pictures(), self.checked(posterior, _ALL), posterior.lean()
+
+        def doubts() -> list[Doubt]:
+            found = plain.doubts()
+            if any(doubt.kind is Kind.NO_PICTURE for doubt in found):
+                return found
+            excerpt = kept.measured.brightest(8 if kept.data.count < 512 else 3)
+            return found + self.run(Posterior(self.rig, excerpt, kept.fit)).doubts()
+
+        return replace(
+            plain,
+            frames=pictures,
+            std=lambda: self.run(kept.lean()).std(),
+            misfit=lambda: self.run(kept.lean()).misfit(),
+            doubts=doubts,
         )
 
 
-def _doubts(network: "Unrolled", bench: Bench, posterior: Posterior) -> list[str]:
-    if network.least_black and Run(network, bench, posterior).foreign:
-        return [UNSUITED.format("it knows only objects on black")]
-    if bench.space.count > MAX_DENSE:  # So many buckets leave a prior little to draw.
-        return []
-    _, ours, theirs = held_out(network, bench, posterior)
-    enough = (~ours.isnan()).any(0).sum() >= 8
-    if enough and ours.nanmean() > 2 * theirs.nanmean():
-        return [UNSUITED.format("gp predicts held-out buckets much better")]
-    return []
+class UnrolledStream(GaussianStream):
+    """Only the newest frame goes through the U-Nets. Its `misfit` is gp's."""
+
+    method: UnrolledMethod
+
+    def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
+        method = self.method
+        if renewed:
+            run = method.run(posterior)
+            self._needless, self._trusted = run.needless, cache(lambda: run.trusted)
+            if len(posterior.data) == 1 or self._needless or not 0.7 < self._scale / run.scale < 1.4:
+                self._past, self._scale = Past(len(method.network.refiners)), run.scale
+        if self._needless:
+            return replace(super().newest(posterior, renewed), stand_in=("gp", self._needless))
+        self._past.hurried, trusted = self.hurried, self._trusted
+        start = Start(method.grid, posterior, slice(-self._past.corrected, None))
+        with torch.inference_mode():
+            frames, errors = method.network(start.problem(_ALL, self._scale), self._past)
+        newest = method.run(posterior, slice(-1, None), self._scale)
+        newest.coarse, newest.start.coefficients = (frames[0].cpu(), errors[0].cpu()), start.coefficients[-1:]
+        plain = method.checked(posterior, slice(-1, None))
+        return replace(plain, frames=newest.pictures(), std=lambda: newest.std(trusted()))
+
+    _scale = 0.0
