@@ -8,8 +8,8 @@ from torch import Tensor
 
 from dynghost.inference.blocks import Independent
 from dynghost.inference.cholesky import Cholesky
-from dynghost.inference.fitting import fit_sequence
-from dynghost.inference.likelihood import Likelihood
+from dynghost.inference.fitting import fit_space
+from dynghost.inference.likelihood import Likelihood, in_space
 from dynghost.inference.posterior import Posterior
 from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.measurements import Measurements
@@ -18,9 +18,9 @@ from dynghost.model.rig import Rig
 
 _STRETCH = 8
 """Frames that are judged together."""
-_EVIDENCE, _PLAIN = 8.0, 40.0
+_EVIDENCE, _PLAIN = 13.0, 40.0
 """In −2 log p: what the buckets' own order must gain over shuffles, and what needs no shuffle."""
-_SHUFFLES, _POINTS = 3, 6
+_SHUFFLES, _POINTS, _FEWEST = 3, 6, 24
 _GLITCH = 7.0
 """In the usual held-out error of a bucket's frame and of its pattern."""
 
@@ -51,23 +51,36 @@ def holds_picture(rig: Rig, data: Measurements, prior: Prior) -> bool:
     """
     data = data.select(slice(None), ordinary(rig, data))
     # A handful of buckets can't show an order, and equal ones have none.
-    if data.seen.sum(1).max() < 24 or not data.values.diff().nan_to_num().any():
+    if data.seen.sum() < _FEWEST or not data.values.diff().nan_to_num().any():
         return True
     middle = data.select(slice(len(data) // 2, len(data) // 2 + 1))
     if _plainly_ordered(rig, middle, prior):
         return True
     generator = torch.Generator().manual_seed(0)
 
-    def ordered(data: Measurements, cost: Callable[[Measurements], float]) -> bool:
-        orders = (torch.randperm(data.count, generator=generator) for _ in range(_SHUFFLES))
-        own = cost(data) + _EVIDENCE
-        return all(own < cost(data.with_values(data.values[..., order])) for order in orders)
+    def gain(frame: Measurements, cost: Callable[[Measurements], float]) -> float:
+        orders = (torch.randperm(frame.count, generator=generator) for _ in range(_SHUFFLES))
+        return min(cost(frame.with_values(frame.values[..., k])) for k in orders) - cost(frame)
 
-    if ordered(data, lambda each: fit_sequence(rig, each, "frozen", offset=False).cost):
+    def as_smooth(frame: Measurements) -> float:
+        likelihood = in_space(rig, frame)
+        return likelihood(fit_space(likelihood))
+
+    # All frames together lift a dim scene out of the noise, but may wash a fast one out.
+    frames = [frame for frame in (_as_one(data), _as_one(middle)) if frame.count >= _FEWEST]
+    if not frames or any(gain(frame, as_smooth) > _EVIDENCE for frame in frames):
         return True
-    frames = [middle.with_values(data.values.nanmean(1, keepdim=True))] * data.one_set + [middle]
-    frames = [frame.select(slice(None), frame.seen[0].nonzero()[:400, 0]) for frame in frames]
-    return any(ordered(frame, _as_points(rig, frame)) for frame in frames if frame.count >= 24)
+    frames = [frame.select(slice(None), slice(400)) for frame in frames]
+    return any(gain(frame, _as_points(rig, frame)) > _EVIDENCE for frame in frames)
+
+
+def _as_one(data: Measurements) -> Measurements:
+    """One frame with the mean bucket of each pattern that was seen, and no word on its noise."""
+    numbers, places = data.numbers[data.seen].unique(return_inverse=True)
+    means = places.bincount(data.values[0, data.seen]) / places.bincount()
+    return Measurements(
+        means[None, None], None, numbers[None], data.frame_times[:1], 0 * means[None]
+    )
 
 
 def glitches(posterior: Posterior) -> list[Doubt]:
@@ -97,8 +110,13 @@ def glitches(posterior: Posterior) -> list[Doubt]:
 def _plainly_ordered(rig: Rig, frame: Measurements, prior: Prior) -> bool:
     """True if the fitted prior explains one frame far better than unordered numbers do."""
     frame = frame.select(slice(None), frame.seen[0].nonzero()[: None if rig.coherent else 256, 0])
-    if frame.count < 24 or not (variance := float(frame.values.var(correction=0))):
+    if frame.count < _FEWEST or not (variance := float(frame.values.var(correction=0))):
         return False
+    totals = rig.select(frame.numbers[0], not rig.coherent).totals
+    if (power := float(totals @ totals)) > 1e-12 * rig.unit:  # The level is free in both.
+        frame = frame.with_values(
+            frame.values - (frame.values @ totals)[..., None] * totals / power
+        )
     solver = Independent(rig, frame) if rig.coherent else Cholesky(rig, frame, False, True)
     likelihood = Likelihood([solver], None)
     return likelihood(prior) + _PLAIN < frame.count * (1 + math.log(variance))
@@ -107,8 +125,8 @@ def _plainly_ordered(rig: Rig, frame: Measurements, prior: Prior) -> bool:
 def _as_points(rig: Rig, frame: Measurements) -> Callable[[Measurements], float]:
     """The cost of one frame as a level and a few points or beads, found by matching pursuit."""
     patterns = rig.select(frame.numbers[0])
-    beads = (Prior(length=2.0**-6, smoothness=smoothness) for smoothness in (-1.0, 1.5))
-    atoms = torch.cat([patterns.at_nodes(bead, 128) for bead in beads], 1)
+    beads = [(Prior(smoothness=-1.0), 128), (Prior(2.0**-6, 1.5), 64), (Prior(2.0**-4, 1.5), 32)]
+    atoms = torch.cat([patterns.at_nodes(*bead) for bead in beads], 1)
     level = torch.linalg.qr(torch.stack([torch.ones(frame.count).double(), patterns.totals], 1)).Q
     atoms = atoms - level @ (level.T @ atoms)
     atoms = atoms / (atoms.norm(dim=0) + 1e-3 * atoms.norm(dim=0).max() + 1e-300)

@@ -1,19 +1,17 @@
 """Choosing the prior, the noise, the timing and the offset of a sequence."""
 
 import math
-from collections.abc import Sequence
 
 import torch
-from torch import Tensor
 
 from dynghost.inference import likelihood as samples
-from dynghost.inference.blocks import Independent
 from dynghost.inference.choice import choose_solver, window_size
 from dynghost.inference.iterative import Iterative
 from dynghost.inference.kronecker import Kronecker
 from dynghost.inference.likelihood import GRID, SAMPLE, Fit, Likelihood, moved
 from dynghost.inference.noise import noise_ceiling
-from dynghost.inference.solver import Solution, System
+from dynghost.inference.solver import System
+from dynghost.inference.timing import ripples, slope
 from dynghost.model.measurements import Measurements
 from dynghost.model.prior import Prior
 from dynghost.model.rig import Rig
@@ -129,65 +127,32 @@ def _sequential(
     rig: Rig, data: Measurements, frozen: Likelihood, fit: Fit, alone: Prior, timing: str
 ) -> tuple[Fit, Likelihood] | None:
     """The fit under sequential timing, if that was asked for or is clearly the likelier."""
-    told, slope, systems = timing == "sequential", 0.0, frozen.solvers
-    if not told and len(data) > 1:
-        if isinstance(systems[0], Independent):
-            excerpt = data.brightest(min(16, max(3, 1504 // data.count)))
-            systems = [choose_solver(rig, excerpt, fit.prior, False)]
-        slope = _slope(systems, fit)
+    told = timing == "sequential"
     if rig.coherent:
-        # Only the few correlations between such patterns show the timing, and a sample has too few.
+        if not (told or (len(data) > 1 and ripples(rig, data, fit.prior))):
+            return None
+        # Nothing in a sample of these ties a frame's start to its end, so the frames' own fit stays.
         prior = fit.prior._replace(duration=max(fit.prior.duration, 4.0 if len(data) == 1 else 1.0))
-        return (fit._replace(prior=prior, sequential=True), frozen) if told or slope > 0.5 else None
+        return fit._replace(prior=prior, sequential=True), frozen
+    hint = 0.0 if told else slope(frozen.solvers, fit)
     # A scene that changes within a frame has no rate of change that frames can show.
     fast = (
         data.count >= LONG_LIST and fit.prior.duration <= 1 and fit.prior.noise > GRID["noise"][16]
     )
-    if not (told or slope > 0.25 or fast):
+    if not (told or hint > 0.25 or fast):
         return None
     likelihood = samples.in_time(rig, data, sequential=True)
     likelihood.most = frozen.most
     prior = _fit_time(likelihood, alone, data)
     found = likelihood.fit(prior._replace(duration=max(prior.duration, GRID["duration"][1])))
-    if not told and slope <= 0.5:
+    if not told and hint <= 0.5:
         sample = likelihood.solvers[0]
         rival = Likelihood([type(sample)(rig, sample.data, False, sample.sample)], data.noise)
         if rival(rival.climb(fit.prior, noise=4, duration=2)) < found.cost + _EVIDENCE * (
-            slope == 0
+            hint == 0
         ):
             return None
     return found, likelihood
-
-
-def _slope(solvers: Sequence[System], frozen: Fit) -> float:
-    """Of the buckets against their delay times the rate of change that the frozen fit predicts.
-
-    It is 1 under sequential timing and 0 under frozen; also 0 unless it is 3 standard errors.
-    """
-    prior, along, across = frozen.prior, 0.0, 0.0
-    for solver in solvers:
-        data = solver.data
-        if len(data) < 2:
-            continue
-        solution = solver.solve(prior, data.values)
-        change = drift(solver, prior, solution)
-        along += float((solution.alpha * change).sum())
-        if along > 0 or len(solvers) > 1:
-            across += float((solver.solve(prior, change).alpha * change).sum())
-    return along / across if along > 0 and along**2 > 9 * frozen.amplitude * across > 0 else 0.0
-
-
-def drift(system: System, prior: Prior, solution: Solution) -> Tensor:
-    """Each bucket's delay times the rate at which the solution says that it changes, (C, T, M)."""
-    data = system.data
-
-    def rate(values: Tensor) -> Tensor:
-        return torch.gradient(values, spacing=(data.frame_times.to(values),), dim=1)[0]
-
-    if data.one_set and not data.lost:
-        return rate(data.values - system.noise(prior) * solution.alpha) * data.delays
-    sampling = system.rig.operator.per_frame(data.numbers)
-    return system.known(sampling.forward(rate(solution.mean(slice(None))).float()) * data.delays)
 
 
 def _offset(solver: System, fit: Fit) -> tuple[float, float]:

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from dynghost.model.measurements import Measurements
+from dynghost.model.prior import Prior
 from dynghost.model.rig import Rig
-from dynghost.patterns import Fast
 
 _FEWEST_SUMS = 24
 
@@ -39,25 +39,36 @@ def noise_in_sums(readings: Tensor, steps: int) -> float | None:
     return float(jumps.mean()) / (2 * steps)
 
 
+def is_complete(rig: Rig, data: Measurements) -> bool:
+    """True if every frame has nearly all of an orthogonal set, so that `plain_inverse` is one."""
+    pixels, signed = math.prod(rig.shape), getattr(rig.operator, "background", None) is None
+    if not (rig.operator.orthogonal and signed and data.one_set and data.count >= pixels):
+        return False
+    return len(data.numbers[0].unique()) == data.count and data.lost <= 0.1 * len(data) * pixels
+
+
+def plain_inverse(rig: Rig, data: Measurements) -> Tensor:
+    """Aᵀ (A Aᵀ)⁻¹ b for orthogonal patterns, with 0 for lost buckets: (T, H, W)."""
+    norms = _norms(rig, data)
+    loads = (data.values[0].nan_to_num() / norms).where(norms > 1e-9 * norms.max(), 0)
+    return rig.frames(rig.select(data.numbers[0]).operator.adjoint(loads))
+
+
+def _norms(rig: Rig, data: Measurements) -> Tensor:
+    return rig.select(data.numbers[0]).energies(Prior(smoothness=-1.0))
+
+
 def noise_ceiling(rig: Rig, data: Measurements) -> Ceiling | None:
     """For a complete orthogonal set, from the plain inverse of the brightest frame.
 
     To a smooth prior, points and edges look like noise. But noise would be in every part of the
     frame and in every bucket, and it would be Gaussian.
     """
-    operator, pixels = rig.operator, math.prod(rig.shape)
-    if not (isinstance(operator, Fast) and operator.orthogonal) or data.count < pixels:
+    if min(rig.shape) < 8 or not is_complete(rig, frame := data.brightest(1)):
         return None
-    frame = data.brightest(1)
-    if min(rig.shape) < 8 or len(frame.numbers[frame.seen].unique()) < 0.9 * pixels:
-        return None
-    patterns = rig.select(frame.numbers[0]).operator
-    if isinstance(patterns, Fast) and patterns.background is not None:
-        patterns = Fast(patterns.transform, patterns.places, patterns.phases)
-    norms = patterns.energies(torch.ones(rig.modes, dtype=torch.float64))
-    buckets, norm = frame.values[0, 0].nan_to_num(), float(norms.median())
-    unit = float(buckets.abs().max()) or 1.0
-    picture = rig.frames(patterns.adjoint((buckets / unit / norms).where(norms > 1e-9 * norm, 0)))
+    buckets, pixels = frame.values[0, 0].nan_to_num(), math.prod(rig.shape)
+    unit, norm = float(buckets.abs().max()) or 1.0, float(_norms(rig, frame).median())
+    picture = plain_inverse(rig, frame.with_values(frame.values / unit))[0]
     detail, side = (picture.diff(dim=0).diff(dim=1) / 2).double(), min(8, min(rig.shape) // 2 - 1)
     blocks = functional.avg_pool2d(detail.square()[None], side, side // 2 + 1).flatten()
     low, high = blocks.quantile(blocks.new_tensor([0.05, 0.25])).tolist()

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from dynghost import progress
 from dynghost.inference.choice import choose_solver, window_size
-from dynghost.inference.fitting import drift, fit_sequence
+from dynghost.inference.fitting import fit_sequence
 from dynghost.inference.iterative import Iterative
 from dynghost.inference.likelihood import Fit
 from dynghost.inference.solver import Solution, Solver
+from dynghost.inference.timing import drift
 from dynghost.inference.windows import Fader, windows
 from dynghost.model.measurements import Measurements
 from dynghost.model.rig import Rig, from_nodes

@@ -2,9 +2,13 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import torch
+from torch import Tensor
+from torch.nn import functional
 
 from dynghost import progress
 from dynghost.inference.checks import blank_stretches, glitches
@@ -12,6 +16,7 @@ from dynghost.inference.choice import window_size
 from dynghost.inference.fitting import LONG_LIST
 from dynghost.inference.likelihood import GRID, SAMPLE, Fit
 from dynghost.inference.posterior import Posterior
+from dynghost.inference.stein import no_worse_than_inverse
 from dynghost.methods.base import Estimate, Method, Stream
 from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.measurements import Measurements
@@ -22,6 +27,8 @@ from dynghost.patterns.schedule import TIMINGS
 
 _CHANGE, _CUT = 1.5, 4.0
 """A change in brightness by these factors renews a stream's fit, or starts afresh."""
+_FAIR_MISFIT = 1.3
+"""Errors have heavier tails than a Gaussian's, so intervals that hold come with up to this."""
 _UNCONVERGED = "give --noise-std, if you know it, or use --method admm"
 
 
@@ -53,7 +60,8 @@ class GaussianProcess(Method):
         return Posterior.fitted(self.rig, data, timing, not self.schedule.differenced)
 
     def estimate(self, posterior: Posterior) -> Estimate:
-        return self.plain(posterior, slice(None))
+        found = self.plain(posterior, slice(None))
+        return guarded(found, posterior, lambda other: self.rig.frames(other.coefficients()[:, 0]))
 
     def plain(self, posterior: Posterior, frames: slice) -> Estimate:
         """Some frames of the posterior itself."""
@@ -127,6 +135,26 @@ class GaussianStream(Stream):
     def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
         """The last frame. `renewed` says that the fit is new."""
         return self.method.plain(posterior, slice(-1, None))
+
+
+def guarded(
+    found: Estimate, posterior: Posterior, again: Callable[[Posterior], Tensor]
+) -> Estimate:
+    """With frames no worse than a plain inverse, and a `std` that held-out buckets bear out.
+
+    `again` makes the frames of another posterior as these were made.
+    """
+    frames, least = no_worse_than_inverse(posterior, found.frames, again)
+    assert found.std and found.misfit
+    std, misfit = found.std, cache(found.misfit)
+
+    def widened() -> Tensor:
+        squares = misfit().square().nan_to_num(1, 1)[None]
+        excess = functional.avg_pool1d(squares, 9, 1, 4, count_include_pad=False)[0].sqrt()
+        errors = std().mul_((excess / _FAIR_MISFIT).clamp(min=1)[:, None, None])
+        return errors if least is None else errors.maximum(least)
+
+    return replace(found, frames=frames, std=widened, misfit=lambda: misfit().clone())
 
 
 def alike(levels: list[float]) -> list[slice]:

@@ -58,7 +58,7 @@ def data_step(
     residual = residual / problem.typical[..., 0]
     direction = precondition(residual)
     size, total = dot(residual, direction), torch.zeros_like(frames)
-    for left in reversed(range(steps + 2 * bool(fading))):
+    for left in reversed(range(problem.effort * steps + 2 * bool(fading))):
         field, noise = covariance(back := sampling.adjoint(direction)), problem.noise * direction
         step = size / (dot(back.flatten(2), field.flatten(2)) + dot(direction, noise) + 1e-12)
         total = total.addcmul(step[..., None], field)

@@ -8,7 +8,7 @@ import torch
 
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.base import Estimate, Method, Stream
-from dynghost.methods.gp import GaussianProcess, GaussianStream
+from dynghost.methods.gp import GaussianProcess, GaussianStream, guarded
 from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.methods.unrolled.network import CORRECTED, Past, Stages
 from dynghost.methods.unrolled.problem import Start
@@ -58,13 +58,14 @@ class UnrolledMethod(GaussianProcess):
             excerpt = kept.measured.brightest(8 if kept.data.count < 512 else 3)
             return found + self.run(Posterior(self.rig, excerpt, kept.fit)).doubts()
 
-        return replace(
+        found = replace(
             plain,
             frames=pictures,
             std=lambda: self.run(kept.lean()).std(),
             misfit=lambda: self.run(kept.lean()).misfit(),
             doubts=doubts,
         )
+        return guarded(found, posterior, lambda other: self.run(other, scale=run.scale).pictures())
 
 
 class UnrolledStream(GaussianStream):

@@ -17,7 +17,7 @@ from dynghost.methods.unrolled.preconditioner import Preconditioner, is_factored
 from dynghost.methods.unrolled.smear import Smear
 from dynghost.model.measurements import Measurements
 from dynghost.model.rig import from_nodes
-from dynghost.patterns import Sampling
+from dynghost.patterns import Dense, Fast, Sampling
 
 FACTS = 5
 _NODES = 16
@@ -39,6 +39,7 @@ class Problem(NamedTuple):
         lasting: As `down` and `across`, for an error that outlasts patterns that change.
         sampling: A.
         lit: Where the patterns shine, (h, w).
+        effort: A factor on the data step's iterations, where the preconditioner is a poor one.
     """
 
     start: Tensor
@@ -54,6 +55,7 @@ class Problem(NamedTuple):
     lasting: tuple[Tensor, Tensor] | None
     sampling: Sampling
     lit: Tensor
+    effort: int
 
     @classmethod
     def join(cls, parts: Sequence["Problem"]) -> "Problem":
@@ -124,6 +126,9 @@ class Start:
             values = patterns.eigen(prior)[0]
         elif rig.coherent:
             values = patterns.energies(prior)
+        elif isinstance(patterns.operator, Dense):  # So many are all but orthogonal in the modes.
+            values = patterns.operator.matrix.norm(dim=0) ** 2 * rig.spectrum(prior).flatten()
+            values = values.topk(min(data.count, len(values))).values
         else:  # Every mode adds about as much to each bucket.
             spectrum = rig.spectrum(prior).flatten()
             values = spectrum[rig.coarsest(data.count)] * patterns.energies(prior, 1).sum()
@@ -188,4 +193,5 @@ class Start:
             lasting,
             grid.sampling(data.numbers),  # type: ignore[arg-type]
             grid.lit.to(grid.device),
+            1 if is_factored(rig, data) or isinstance(rig.operator, Fast) else 4,
         )

@@ -9,6 +9,7 @@ from torch import Tensor
 from dynghost import progress
 from dynghost.inference.checks import holds_picture, ordinary
 from dynghost.inference.choice import has_eigenvectors, window_size
+from dynghost.inference.noise import is_complete
 from dynghost.inference.posterior import Posterior
 from dynghost.inference.windows import windows
 from dynghost.methods.base import blacken
@@ -47,6 +48,8 @@ class Run:
             return "there is no light"
         if float(start.spread.max()) < 1e-3 * abs(self.scale):
             return "the buckets settle every pixel"
+        if is_complete(self.rig, start.data) and not self.posterior.fit.noise_seen:
+            return "the set is complete, and shows no noise to take out"
         resolved = start.shares(start.data.select(slice(_WINDOW))).sum()
         # With next to nothing resolved, only a model of objects on black knows what to expect.
         if resolved < 3 and not self.network.least_black:

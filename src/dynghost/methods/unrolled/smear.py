@@ -10,9 +10,7 @@ from dynghost.model import motion
 from dynghost.model.exposure import Exposure
 from dynghost.model.measurements import Measurements
 
-import os
-
-_WRONG = float(os.environ.get("WRONG", 0.1))
+_WRONG = 0.1
 """About the share by which a smear is off. Chosen on validation digits at 2 to 50 px a frame."""
 
 
@@ -45,7 +43,10 @@ class Smear:
 
     def error(self, frames: Tensor) -> Tensor:
         """The variance (T, M) that stays in the buckets once the smear is taken out."""
-        return (_WRONG * self(frames)).square().mean(1, keepdim=True)
+        errors = (_WRONG * self(frames)).square()
+        if not self.grid.rig.coherent:
+            return errors.mean(1, keepdim=True)
+        return errors.mean(0, keepdim=True) if self.data.one_set else errors
 
     def _exposure(self, steps: float) -> Exposure:
         if (whole := math.ceil(steps)) not in self._exposures:
