@@ -18,7 +18,7 @@ from dynghost.files.access import PathLike, input_files
 from dynghost.files.arrays import Array, as_array
 from dynghost.inference.noise import noise_in_sums
 from dynghost.methods.base import Estimate, Method, Stream
-from dynghost.methods.catalogue import NETWORKS, SOLVERS, UNTRAINED
+from dynghost.methods.catalogue import NETWORKS, SOLVERS, UNTRAINED, choose_solver
 from dynghost.methods.models import Model
 from dynghost.methods.networks.tied import TiedNetwork
 from dynghost.methods.solvers.base import Options
@@ -297,8 +297,7 @@ def _choose(
                 f"{next(iter(solving))} is for the solvers; "
                 f"leave it out, or use --method {', '.join(SOLVERS)} and no --model"
             )
-        solver, options = SOLVERS[method], Options(**solving)
-        return {"method": method, **solving}, lambda schedule: solver(schedule, options), False
+        return {"method": method, **solving}, choose_solver(method, Options(**solving)), False
     if model is None:
         if method is not None and method in UNTRAINED:
             return {"method": method}, UNTRAINED[method], False

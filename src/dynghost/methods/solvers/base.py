@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dynghost import progress
-from dynghost.errors import check_number, choose
+from dynghost.errors import InputError, check_number, choose
 from dynghost.inference.fitting import fit_space
 from dynghost.inference.likelihood import in_space
 from dynghost.methods.framewise import Framewise
@@ -29,19 +29,21 @@ class Options:
     """`weight` is a factor on the weight that the solver finds for itself.
 
     `nonnegative` None holds frames to one sign unless their buckets rule that out.
+    `iterations` None leaves their number to the solver.
     """
 
     basis: str | None = None
     penalty: str = "l1"
     nonnegative: bool | None = None
     weight: float = 1.0
-    iterations: int = 200
+    iterations: int | None = None
 
     def __post_init__(self) -> None:
         penalty = choose("penalty", self.penalty, {name: name for name in ("l1", "l2")})
         object.__setattr__(self, "penalty", penalty)
         check_number("weight", self.weight, 1e-6, 1e6)
-        check_number("iterations", self.iterations, 1, 10**6, whole=True)
+        if self.iterations is not None:
+            check_number("iterations", self.iterations, 1, 10**6, whole=True)
 
 
 class Task(NamedTuple):
@@ -73,8 +75,11 @@ class Solver(Framewise[Fidelity]):
     def __init__(self, schedule: Schedule, options: Options | None = None) -> None:
         self.options = options or Options()
         self.basis_name = choose(
-            "basis", self.options.basis or self.bases[0], {b: b for b in BASES}
+            "basis", self.options.basis or self.bases[0], {b: b for b in (*BASES, "tv3d")}
         )
+        if self.basis_name == "tv3d":
+            raise InputError("only admm has tv3d; use --method admm, or --basis tv")
+        self.iterations = self.options.iterations or 200
         self.check()
         self.rig = Rig(schedule)
         self.grid = self.rig.modes

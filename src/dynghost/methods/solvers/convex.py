@@ -29,6 +29,11 @@ _PULL = 0.03
 """1 over the longest step."""
 
 
+def darkness(lit: Tensor) -> Tensor:
+    """d, (h, w), from `Operator.lit`."""
+    return (1 - lit) * _DARK / math.sqrt(lit.numel())
+
+
 class Proximal:
     """argmin ½ ‖x − v‖² + λ R(Ψ x) + λ ‖dark · x‖₁ for x ≥ 0, by steps on its dual.
 
@@ -69,7 +74,7 @@ class Convex(Solver):
     def descend(self, task: Task, proximal: Proximal, weights: Weights) -> Tensor: ...
 
     def minimise(self, task: Task, weights: Weights | None = None) -> Tensor:
-        dark = (1 - self.lit) * _DARK / math.sqrt(self.lit.numel())
+        dark = darkness(self.lit)
         proximal = Proximal(self.basis, self.options.penalty, task.nonnegative, dark)
         return self.descend(task, proximal, weights or self._weights(task))
 
@@ -86,8 +91,8 @@ class Convex(Solver):
 
         def weights(iteration: int, residual: Tensor) -> Tensor:
             nonlocal noise
-            progress = min(iteration / (_SETTLING * options.iterations), 1)
-            if iteration < 0.9 * options.iterations:
+            progress = min(iteration / (_SETTLING * self.iterations), 1)
+            if iteration < 0.9 * self.iterations:
                 noise = task.noise.minimum(1.4 * task.rms(residual))
             final = options.weight * (_QUIET * largest + _NOISY[self.basis_name] * chance * noise)
             if options.penalty == "l2":
@@ -105,7 +110,7 @@ class Fista(Convex):
 
     def descend(self, task: Task, proximal: Proximal, weights: Weights) -> Tensor:
         frames = leader = self.flat(task).relu()
-        for iteration in range(self.options.iterations):
+        for iteration in range(self.iterations):
             share = max(2 / (iteration + 2), _PULL)
             residual = task.fidelity.forward(frames.lerp(leader, share)) - task.target
             stepped = leader - task.fidelity.adjoint(residual / share)
@@ -121,7 +126,7 @@ class Admm(Convex):
         frames = torch.zeros(len(task.target), *self.grid)
         gap = torch.zeros_like(frames)
         pull = max(_PULL, math.sqrt(_PULL) * min(1, self.schedule.count / self.lit.numel()))
-        for iteration in range(self.options.iterations):
+        for iteration in range(self.iterations):
             fitted = task.fidelity.closest(frames - gap, task.target, pull)
             weight = weights(iteration, task.fidelity.forward(fitted) - task.target)
             gap += frames.lerp(fitted, 1.5)

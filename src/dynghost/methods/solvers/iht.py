@@ -31,7 +31,7 @@ class HardThresholding(Solver):
         most = fidelity.seen.sum(1, keepdim=True) / (_BUCKETS_A_TERM * options.weight)
         most = most.clamp(max=terms[0].numel()).expand(len(terms), 1)
         residual, chance = task.target, self.chance(task)
-        for iteration in range(options.iterations):
+        for iteration in range(self.iterations):
             slope = basis.analyse(fidelity.adjoint(residual))
             # Settled terms have a slope that is rounding error, which must not set the step.
             steady = 0.03 * slope.abs().amax((1, 2, 3), keepdim=True) * terms.sign()
@@ -41,7 +41,7 @@ class HardThresholding(Solver):
             step = 0.5 * along.square().sum((1, 2, 3)) / curvature.clamp(min=1e-30)
             terms = terms + step.reshape(-1, 1, 1, 1) * slope
 
-            count = (most * min(1, 2 * (iteration + 1) / options.iterations)).ceil().long()
+            count = (most * min(1, 2 * (iteration + 1) / self.iterations)).ceil().long()
             sizes = terms.abs() * basis.penalised
             ranked = sizes.flatten(1).topk(max(1, int(count.max()))).values
             least = ranked.gather(1, (count - 1).clamp(min=0)).reshape(-1, 1, 1, 1)
