@@ -3,12 +3,17 @@ import pytest
 import torch
 from scipy.fft import dctn, idctn
 from scipy.optimize import minimize
+from skimage.restoration import denoise_tv_chambolle
 
 import dynghost
-from dynghost import InputError
+from dynghost import InputError, progress
+from dynghost.detectors import Readings
 from dynghost.methods.catalogue import SOLVERS
 from dynghost.methods.solvers.base import Options, Task
 from dynghost.methods.solvers.bases import BASES, _daubechies
+from dynghost.methods.solvers.data_term import DataTerm
+from dynghost.methods.solvers.variation import Weights, minimise
+from dynghost.model.measurements import Measurements
 from dynghost.patterns import load_patterns
 
 
@@ -43,7 +48,7 @@ def test_the_minimiser_is_that_of_a_general_solver(method, basis, penalty, nonne
     rng, weight = np.random.default_rng(0), 0.05
     schedule = load_patterns(rng.random((14, 4, 6)))
     solver = SOLVERS[method](schedule, Options(basis, penalty, iterations=500))
-    fidelity, shape = solver.whole[0], (-1, 4, 6)
+    fidelity, shape = solver.prepare(torch.arange(14)), (-1, 4, 6)
     target = fidelity.forward(torch.from_numpy(rng.normal(0.4, 1, (1, 4, 6))).float())
     task = Task(fidelity, target, torch.zeros(1, 1, 1, 1), nonnegative)
     ours = solver.minimise(task, lambda *_: torch.full((1, 1, 1, 1), weight)).numpy().ravel()
@@ -128,9 +133,121 @@ def test_many_patterns_need_no_eigenvectors(method, recording, monkeypatch):
         ("iht", {"basis": "tv"}, "no tv"),
         ("fista", {"basis": "haar"}, "unknown basis"),
         ("admm", {"weight": 0}, "weight"),
+        ("fista", {"basis": "tv3d"}, "only admm"),
+        ("iht", {"basis": "tv3d"}, "only admm"),
+        ("admm", {"basis": "tv3d", "penalty": "l2"}, "no l2"),
         ("gp", {"iterations": 5}, "for the solvers"),
     ],
 )
 def test_bad_options(patterns, method, options, cause):
     with pytest.raises(InputError, match=cause):
         dynghost.Reconstructor(patterns, method, **options)
+
+
+def tv3d(*inputs, **options):
+    return dynghost.reconstruct(
+        *inputs, method="admm", basis="tv3d", **{"iterations": 60, **options}
+    )
+
+
+def error(frames, truth):
+    return np.linalg.norm(frames - truth) / np.linalg.norm(truth - truth.mean())
+
+
+def data_term(patterns, buckets, variance=None, slow=1):
+    schedule = load_patterns(patterns)
+    data = Measurements.of(Readings(torch.from_numpy(buckets), variance), schedule)
+    return DataTerm(schedule.operator, data, False, slow, ~data.seen)
+
+
+@pytest.fixture(scope="module")
+def square():
+    """It moves a pixel a frame, past a still bar."""
+    frames = np.full((12, 16, 16), 0.1)
+    frames[:, 11:14, 2:13] = 0.5
+    for t, frame in enumerate(frames):
+        frame[3:8, t : t + 4] = 1
+    return frames
+
+
+def test_tv3d_of_a_complete_set_is_scikit_images_denoising():
+    noisy = np.random.default_rng(0).normal(np.tri(16), 0.2)
+    spec = "hadamard:size=16"
+    buckets = (dynghost.make_patterns(spec) * noisy).sum((1, 2), dtype=float)[None]
+    ours, _ = minimise(data_term(spec, buckets), Weights(0.15), torch.zeros(16, 16), 300)
+    theirs = denoise_tv_chambolle(noisy, 0.15, eps=1e-9, max_num_iter=2000)
+    np.testing.assert_allclose(ours[0], theirs, atol=5e-3)
+
+
+def test_tv3d_data_step_is_weighted_least_squares_with_a_free_drift():
+    rng = np.random.default_rng(0)
+    patterns, buckets, start = rng.random((24, 5, 6)), rng.normal(8, 1, (1, 24)), rng.random(30)
+    variance, buckets[0, 3] = rng.uniform(0.5, 2, (1, 24)), np.nan
+    term = data_term(patterns, buckets, torch.from_numpy(variance), slow=3)
+    dual, pull = term.zeros(), torch.zeros(1, 5, 6)
+    for _ in range(30):
+        term.closest(torch.tensor(start).float().view(1, 5, 6), dual, pull, 0.3)
+
+    seen = ~np.isnan(buckets[0])
+    weights = (term.noise / np.sqrt(variance[0]))[seen]
+    drift = np.cos(np.pi * np.outer(np.arange(24) + 0.5, [1, 2]) / 24)[seen]
+    drift -= np.average(drift, 0, weights**2)
+    a = patterns.reshape(24, 30)[seen]
+    system = np.r_[np.c_[a, drift] * weights[:, None], 0.3**0.5 * np.eye(30, 32)]
+    target = np.r_[weights * (buckets[0, seen] - a @ start), np.zeros(30)]
+    np.testing.assert_allclose(pull.ravel(), np.linalg.lstsq(system, target)[0][:30], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("spec", "options"),
+    [
+        ("stone:size=16,count=64,sets=4", {"snr": 60}),
+        ("random:size=16,count=64,sets=12", {"snr": 60, "lost": 0.1}),
+        ("hadamard:size=16,count=100,pairs=true", {"detector": "snspd", "photons": 3000}),
+    ],
+)
+def test_tv3d_gains_from_time_on_any_rig(spec, options, square):
+    made = dynghost.simulate(square, spec, **options)
+    alone = dynghost.reconstruct(made, method="admm", iterations=60)
+    result = tv3d(made)
+    assert error(result.frames, square) < 0.9 * error(alone.frames, square)
+    assert not result.doubts
+
+
+def test_tv3d_takes_off_a_drifting_level_in_any_units(square):
+    spec = "stone:size=16,count=128,sets=2"
+    buckets = dynghost.simulate(square, spec).buckets
+    # It is as large as the differences, and has no mean in any frame.
+    drift = buckets.std(1).mean() * 3 * np.sin(2 * np.pi * np.arange(buckets.size) / 128)
+    frames = tv3d(-1e-12 * (buckets.ravel() + drift), spec).frames
+    assert error(-1e12 * frames, square) < 0.15
+
+
+@pytest.mark.parametrize("timing", ["frozen", "sequential"])
+def test_tv3d_finds_the_timing(timing, square):
+    made = dynghost.simulate(square[::2], "stone:size=16,count=128,sets=2", timing=timing)
+    assert tv3d(made).settings["timing"] == timing
+
+
+def test_tv3d_goes_in_parts_through_more_patterns_than_it_holds(square, monkeypatch):
+    monkeypatch.setattr("dynghost.methods.solvers.tv3d._PATTERN_VALUES", 1)
+    monkeypatch.setattr("dynghost.methods.solvers.tv3d._TRIAL_FRAMES", 8)
+    made = dynghost.simulate(square, "random:size=16,count=128,sets=12")
+    assert error(tv3d(made).frames, square) < 0.05
+
+
+def test_tv3d_keeps_a_negative_part_unless_told(square):
+    spec, scene = "stone:size=16,count=128", square[0] - square[6]
+    buckets = (dynghost.make_patterns(spec) * scene).sum((1, 2))
+    assert error(tv3d(buckets, spec, iterations=None).frames, scene) < 0.1
+    assert tv3d(buckets, spec, nonnegative=True).frames.min() == 0
+
+
+def test_tv3d_reports_progress_and_an_early_end(square):
+    made, reports = dynghost.simulate(square[:3], "stone:size=16,count=64"), []
+    camera = dynghost.Reconstructor(made.patterns, "admm", basis="tv3d", iterations=2)
+    with progress.watch(reports.append):
+        camera.push(made.buckets[0])
+    assert reports == sorted(reports)
+    assert reports[-1] == pytest.approx(1)
+    assert "didn't converge" in camera(made.buckets).doubts[0]

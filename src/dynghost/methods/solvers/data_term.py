@@ -17,8 +17,11 @@ from dynghost.model.measurements import Measurements
 from dynghost.patterns import Dense, Fast, Operator
 from dynghost.patterns.grids import cosines
 
-_STEPS, _TOLERANCE = 8, 0.3
-"""Of conjugate gradients. Each solve goes on from the last, so it can be rough."""
+_STEPS, _TOLERANCE = 40, 0.15
+"""Of conjugate gradients. Each solve goes on from the last, so it can be rough; but with 8 steps,
+ADMM swung about under more speckles than pixels."""
+_FLOOR = 1e-3
+"""Keeps the preconditioner finite for a blank pattern."""
 
 
 class DataTerm:
@@ -67,7 +70,12 @@ class DataTerm:
         residual = self._weights * (self._values - self._forward(scene.add_(pull))) - slack * dual
         direction, before, start = torch.zeros_like(dual), math.inf, 0.0
         for left in reversed(range(self._steps)):
-            smoothed = self._precondition(residual, slack)
+            # y stays orthogonal to the drift, whose rounding error would swamp a small residual.
+            mean = (residual * self._mean).sum(1, keepdim=True) * self._mean
+            fast = self._fast(residual) * ~self._held
+            residual = fast + mean
+            smoothed = self._fast(fast / (self._norms + slack + _FLOOR)) * ~self._held
+            smoothed += mean / (self._mean_norm + slack + _FLOOR)
             size = float((smoothed * residual).sum())
             if size <= _TOLERANCE**2 * (start := start or size) or size < 1e-30:
                 return
@@ -101,12 +109,6 @@ class DataTerm:
         """Less their slow part."""
         return buckets - (self._slow @ (self._fit @ buckets[..., None]))[..., 0]
 
-    def _precondition(self, residual: Tensor, slack: float) -> Tensor:
-        """It leaves out the drift, and so keeps y orthogonal to it."""
-        fast = self._fast(self._fast(residual) / (self._norms + slack + 1e-3)) * ~self._held
-        mean = (residual * self._mean).sum(1, keepdim=True) / (self._mean_norm + slack + 1e-3)
-        return fast + mean * self._mean
-
 
 def slow_cosines(data: Measurements) -> int:
     """How many cosines a frame's level may need: 1 if it looks steady.
@@ -123,7 +125,9 @@ def slow_cosines(data: Measurements) -> int:
     power = torch.fft.rfft(values.clamp(-limit, limit).nan_to_num(), 2 * data.count)
     shift = torch.exp(-0.5j * math.pi * torch.arange(data.count + 1) / data.count)
     power = (power * shift).real.square().mean(0)[1:]
-    return min(1 + 3 * int((power > 2 * power.median()).cumprod(0).sum()), most)
+    strong = power > 2 * power.median()
+    strong = strong[:-1] | strong[1:]  # A symmetric drift lacks every other cosine.
+    return min(1 + 3 * int(strong.cumprod(0).sum()), most)
 
 
 def _centred(operator: Operator) -> tuple[Operator, Tensor]:

@@ -25,13 +25,13 @@ from dynghost.patterns.grids import enlarge
 from dynghost.patterns.schedule import TIMINGS
 
 _TRIAL_FRAMES, _TRIAL_PIXELS, _TRIAL_STEPS = 12, 2**17, 20
-"""A trial solves at least these frames and pixels. 20 iterations come within 1 dB of 120."""
+"""A trial solves at least these frames and pixels. 20 iterations end about 2 dB short of 150."""
 _FOLDS, _ENOUGH = 10, 200
 """A trial holds out one bucket in ten, and on small scenes goes on to other tenths until enough."""
 _REACH = 4
 """The most steps that a weight takes from its first guess."""
 _FEWEST_STEPS, _MOST_STEPS, _WORK = 40, 200, 2**25
-"""Unless told, iterations × pixels is this work: a single frame is slower to converge, and cheap."""
+"""Unless told, iterations × pixels is this work, so that small scenes converge further."""
 _UNSETTLED = 0.05
 """A last step above this share of the contrast is far from convergence."""
 _PATTERN_VALUES = 2**26
@@ -41,7 +41,7 @@ _PATTERN_VALUES = 2**26
 class Choice(NamedTuple):
     """All that is found from the data: `Weights`, and the arguments of `DataTerm`."""
 
-    space: float
+    space: float | None
     time: float
     sign: int
     sequential: bool
@@ -76,7 +76,7 @@ class SpaceTimeVariation(Method):
         with progress.stage(0, 0.4):
             some = data.brightest(min(length, max(_TRIAL_FRAMES, _TRIAL_PIXELS // pixels)))
             choice = self._choose(some, timing)
-        weights = Weights(choice.space * self.options.weight, choice.time, choice.sign)
+        weights = Weights((choice.space or 0) * self.options.weight, choice.time, choice.sign)
         cover = list(windows(len(data), length, length // 4, shortest=True))
         fader, parts, worst = Fader(cover), list[Tensor](), 0.0
         steps = min(max(_WORK // (len(data) * pixels), _FEWEST_STEPS), _MOST_STEPS)
@@ -98,6 +98,7 @@ class SpaceTimeVariation(Method):
         trial = self._trials(data)
 
         def better(new: Choice, old: Choice, deviations: float) -> bool:
+            """True if the errors fall by more than that many deviations of chance."""
             gains = trial(old)[0] - trial(new)[0]
             return len(gains) > 1 and bool(
                 gains.sum() > deviations * gains.std() * len(gains) ** 0.5
@@ -118,7 +119,7 @@ class SpaceTimeVariation(Method):
             shift = (low - high) / (2 * max(low + high - 2 * middle, abs(low - high), 1e-30))
             return steps[at], value * factor ** (at + shift)
 
-        best = Choice(0.0, 1.0, 0, timing == "sequential", slow_cosines(data))
+        best = Choice(None, 1.0, 0, timing == "sequential", slow_cosines(data))
         errors, scene = trial(best)
         # μ goes with the noise that the buckets put into a pixel. The error bounds that noise.
         noise = 0.3 * float(errors.median()) if len(errors) else 0.0
@@ -127,6 +128,7 @@ class SpaceTimeVariation(Method):
         sign = -1 if scene.sum() < -0.1 * scene.abs().sum() else 1
         against = float((sign * scene).clamp(max=0).norm() / (scene.norm() + 1e-30))
         wanted, filled = self.options.nonnegative, min(1, data.count / self.dark.numel())
+        # Ringing leaves a scene of one sign with less than half its norm on the other side.
         held = against < 0.5 if wanted is None else wanted
         best = best._replace(space=0.5 * noise * math.sqrt(filled), sign=sign * held)
         if wanted is None and against > 0.02 and better(free := best._replace(sign=0), best, 2):
@@ -134,7 +136,7 @@ class SpaceTimeVariation(Method):
         if not better(best, steady := best._replace(slow=1), 2):
             best = steady
         if timing == "auto" and len(data) > 1:
-            best = timed if better(timed := best._replace(sequential=True), best, 2) else best
+            best = timed if better(timed := best._replace(sequential=True), best, 3) else best
         best, space = walk(best, "space", 3)
         time = walk(best, "time", 2)[1] if len(data) > 1 else 1.0
         return best._replace(space=space, time=time)

@@ -26,15 +26,17 @@ _THRESHOLD = 0.2
 """By how much a gradient shrinks in a step, over the scene's contrast."""
 _DATA, _BOUNDS = 0.6, 0.01
 """What the copies for the buckets and for the sign count in the middle step. The others count 1."""
+_FIRST_GUESS = 0.01
+"""μ over the contrast, while it is unknown. With none, the weakest patterns would amplify noise."""
 _RELAXATION = 1.8
 _ROUND = 5
-"""Iterations that find the contrast, and then iterations between updates of α and β."""
+"""Iterations between updates of α and β. The first three rounds also find the contrast."""
 
 
 class Weights(NamedTuple):
-    """μ in the scene's units, a factor on α and β, and the scene's sign: 0 leaves it free."""
+    """μ in the scene's units or None, a factor on α and β, and the scene's sign or 0 for both."""
 
-    space: float
+    space: float | None
     time: float = 1.0
     sign: int = 0
 
@@ -57,7 +59,8 @@ def minimise(term: DataTerm, weights: Weights, dark: Tensor, steps: int) -> tupl
     alpha, beta = (torch.tensor(weights.time * a / (1 + e)) for a, e in (_CHANGE, _MOVING_EDGE))
     for step in range(steps):
         progress.report(step / steps)
-        slack = _DATA * weights.space / threshold if threshold else 1.0
+        space = _FIRST_GUESS * contrast if weights.space is None else weights.space
+        slack = _DATA * space / threshold if threshold else 1.0
         term.closest(total.copy_(fitted), dual, pull, slack)
         torch.add(fitted, pull, alpha=2, out=total).mul_(_DATA)
         fitted.mul_(1 - _RELAXATION).sub_(pull, alpha=_RELAXATION)
@@ -83,11 +86,11 @@ def minimise(term: DataTerm, weights: Weights, dark: Tensor, steps: int) -> tupl
         for state, new in zip(states, (scene, scene, slopes, work, spare[1:]), strict=True):
             state.add_(new, alpha=_RELAXATION)
 
-        if step < _ROUND:
+        if step < 3 * _ROUND:
             seen = scene[some].flatten(1)
             contrast = float(seen.std(1, False).mean() + 0.01 * seen.abs().mean()) + 1e-12
             threshold = _THRESHOLD * contrast
-        elif step % _ROUND == 0 and step <= steps - _ROUND and shape[0] > 1:
+        if step % _ROUND == 0 and 0 < step <= steps - _ROUND and shape[0] > 1:
             usual = float(slopes[:, some].abs().mean()) + 1e-3 * contrast
             alpha = _reweigh(spare[1:].abs_(), usual, weights.time, *_CHANGE)
             beta = _reweigh(work.abs_()[0].lerp_(work[1], 0.5), usual, weights.time, *_MOVING_EDGE)
