@@ -1,0 +1,107 @@
+"""Long streams of buckets: measured single-pixel video, and real clips under changing patterns."""
+
+import itertools
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from common import parser, process, run
+from PIL import Image
+from scipy.io import loadmat
+from scipy.ndimage import gaussian_filter1d
+
+import dynghost
+from dynghost.files.pictures import read_pictures
+from dynghost.patterns import load_patterns
+
+METHODS = {"tv3d": {"method": "admm", "basis": "tv3d"}, "gp": {"method": "gp"}, "default": {}}
+RECORDINGS = "car_128", "hand_128", "hand_256"
+WINDOW, LOST, SLOW = 1024, 0.05, 150
+CLIPS = {
+    "car-detection.mp4": 50,
+    "bottle-detection.mp4": 440,
+    "bigbuckbunny.mp4": 30,
+    "thermal-hedgehog.tif": 40,
+}
+SCHEDULES = {
+    "One Hadamard set": "hadamard:size=128,count=188",
+    "Hadamard, `order=video`": "hadamard:size=128,count=188,order=video",
+    "Cosine, `order=video`": "cosine:size=128,count=188,order=video",
+}
+
+
+def predicted(frames, spec):
+    """Every bucket, from the frames interpolated linearly to its time."""
+    schedule, frames = load_patterns(spec).windowed(WINDOW), torch.from_numpy(frames).double()
+    places = np.arange(len(frames))
+    before, own, after = (
+        schedule.forward(frames[(places + shift).clip(0, places[-1])]).numpy()
+        for shift in (-1, 0, 1)
+    )
+    delay = (np.arange(WINDOW) + 0.5) / WINDOW - 0.5
+    return (own + abs(delay) * (np.where(delay < 0, before, after) - own)).ravel()
+
+
+def held_out_error(buckets, prediction, kept):
+    """On the lost buckets, over their own RMS: less a slow level, and with one gain fitted."""
+    weight = gaussian_filter1d(kept * 1.0, SLOW)
+    real, ours = (b - gaussian_filter1d(b * kept, SLOW) / weight for b in (buckets, prediction))
+    gain = real[kept] @ ours[kept] / (ours[kept] @ ours[kept])
+    return np.linalg.norm((real - gain * ours)[~kept]) / np.linalg.norm(real[~kept])
+
+
+def measured(options):
+    yield "Recording", "Method", "Held-out error", "Seconds", "Peak GB"
+    source = options.data / "measured" / "stream"
+    for name in options.recordings:
+        buckets, size = loadmat(source / f"{name}.mat")["data"].ravel().astype(float), name[-3:]
+        spec = f"stone:size={size},order={source / f'order_{size}.npz'}"
+        kept = np.random.default_rng(0).random(len(buckets)) >= LOST
+        for method in options.methods:
+            with tempfile.TemporaryDirectory() as folder:
+                stream, frames = Path(folder, "buckets.npy"), Path(folder, "frames.npy")
+                np.save(stream, np.where(kept, buckets, np.nan))
+                words = [f"--{option}={value}" for option, value in METHODS[method].items()]
+                words += ["--patterns", spec, "--window", WINDOW, "-o", frames]
+                _, taken, peak = process(
+                    sys.executable, "-m", "dynghost", "reconstruct", stream, *words
+                )
+                error = held_out_error(buckets, predicted(np.load(frames), spec), kept)
+            yield name, f"`{method}`", f"{error:.3f}", f"{taken:.1f}", f"{peak:.2f}"
+
+
+def clip(file, start, frames=64, size=128):
+    """The central square in grey, reduced by Lanczos. Counts are stretched over [0, 1]."""
+    pictures = np.stack(list(itertools.islice(read_pictures(file), start, start + frames)))
+    height, width = pictures.shape[1:]
+    side = min(height, width)
+    squares = pictures[:, (height - side) // 2 :, (width - side) // 2 :][:, :side, :side]
+    images = (Image.fromarray(square.astype(np.float32)) for square in squares)
+    small = np.stack([image.resize((size, size), Image.Resampling.LANCZOS) for image in images])
+    low, high = (0, 255) if pictures.dtype == np.uint8 else np.percentile(small, [1, 99.95])
+    return ((small - low) / (high - low)).clip(0, 1)
+
+
+def long(options):
+    yield "PSNR, dB", "Method", *(name.split(".")[0] for name in CLIPS), "Mean", "ms a frame"
+    clips = [clip(options.data / "video" / name, start) for name, start in CLIPS.items()]
+    for title, spec in SCHEDULES.items():
+        made = [dynghost.simulate(truth, spec, snr=50).buckets for truth in clips]
+        for method in options.methods:
+            camera, start = dynghost.Reconstructor(spec, **METHODS[method]), time.perf_counter()
+            found = np.stack([camera(buckets).frames for buckets in made])
+            each = 1e3 * (time.perf_counter() - start) / sum(map(len, made))
+            decibels = -10 * np.log10(np.square(found.clip(0, 1) - clips).mean((1, 2, 3)))
+            cells = (f"{value:.1f}" for value in (*decibels, decibels.mean()))
+            yield title, f"`{method}`", *cells, f"{each:.0f}"
+
+
+if __name__ == "__main__":
+    PARTS = {f.__name__: f for f in (measured, long)}
+    arguments = parser(__doc__, PARTS)
+    arguments.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    arguments.add_argument("--recordings", nargs="+", choices=RECORDINGS, default=RECORDINGS)
+    run(PARTS, arguments.parse_args())
