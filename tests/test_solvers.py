@@ -232,6 +232,7 @@ def test_tv3d_finds_the_timing(timing, square):
 def test_tv3d_goes_in_parts_through_more_patterns_than_it_holds(square, monkeypatch):
     monkeypatch.setattr("dynghost.methods.solvers.tv3d._PATTERN_VALUES", 1)
     monkeypatch.setattr("dynghost.methods.solvers.tv3d._TRIAL_FRAMES", 8)
+    monkeypatch.setattr("dynghost.methods.solvers.tv3d._MOST_FOLDS", 1)
     made = dynghost.simulate(square, "random:size=16,count=128,sets=12")
     assert error(tv3d(made).frames, square) < 0.05
 
@@ -244,7 +245,7 @@ def test_tv3d_keeps_a_negative_part_unless_told(square):
 
 
 def test_tv3d_reports_progress_and_an_early_end(square):
-    made, reports = dynghost.simulate(square[:3], "stone:size=16,count=64"), []
+    made, reports = dynghost.simulate(square[:1], "stone:size=16,count=128"), []
     camera = dynghost.Reconstructor(made.patterns, "admm", basis="tv3d", iterations=2)
     with progress.watch(reports.append):
         camera.push(made.buckets[0])

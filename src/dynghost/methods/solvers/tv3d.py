@@ -25,8 +25,8 @@ from dynghost.patterns.grids import enlarge
 from dynghost.patterns.schedule import TIMINGS
 
 _TRIAL_FRAMES, _TRIAL_PIXELS, _TRIAL_STEPS = 12, 2**17, 20
-"""A trial solves at least these frames and pixels. 20 iterations end about 2 dB short of 150."""
-_FOLDS, _ENOUGH = 10, 200
+"""A trial solves at least these frames and pixels. The iterations suffice to rank choices."""
+_FOLDS, _MOST_FOLDS, _ENOUGH = 10, 3, 200
 """A trial holds out one bucket in ten, and on small scenes goes on to other tenths until enough."""
 _REACH = 4
 """The most steps that a weight takes from its first guess."""
@@ -148,7 +148,7 @@ class SpaceTimeVariation(Method):
         sizes = (data.values[0] - data.values[0].nanmedian(1, keepdim=True).values).abs()
         usual = sizes <= 10 * sizes.nanmedian(1, keepdim=True).values
         affordable = 1 + _TRIAL_PIXELS // (8 * len(data) * self.dark.numel())
-        folds = min(-(-_ENOUGH * _FOLDS // sizes.numel()), affordable, _FOLDS // 2)
+        folds = min(-(-_ENOUGH * _FOLDS // sizes.numel()), affordable, _MOST_FOLDS)
         done = 0
 
         @cache

@@ -5,11 +5,12 @@ s in its term's proximal point z, finds the x whose differences are nearest to a
 adds D x − z to s. A 3-D cosine transform makes that middle step diagonal.
 
 α and β are inverse to the local size of their terms, so that the still parts of a scene gather
-the buckets of many frames, and the moving parts don't. The numbers here gave the best PSNR after
-40 iterations on the validation clip and on `mixed` scenes, under four kinds of pattern.
+the buckets of many frames, and the moving parts don't. The numbers here were chosen by the PSNR
+after 40 iterations on the validation clip and on `mixed` scenes, under four kinds of pattern.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -24,13 +25,15 @@ _CHANGE, _MOVING_EDGE = (0.8, 0.1), (1.7, 0.2)
 """α and β are a / (ε + their term's local size over the mean gradient), with these (a, ε)."""
 _THRESHOLD = 0.2
 """By how much a gradient shrinks in a step, over the scene's contrast."""
-_DATA, _BOUNDS = 0.6, 0.01
+_DATA, _BOUNDS = 1.0, 0.01
 """What the copies for the buckets and for the sign count in the middle step. The others count 1."""
 _FIRST_GUESS = 0.01
 """μ over the contrast, while it is unknown. With none, the weakest patterns would amplify noise."""
 _RELAXATION = 1.8
+_BLUR, _SKETCH_STEPS, _SKETCH_SLACK = 8, 3, 0.03
+"""The first sketch reaches squared frequencies of `_BLUR` times the buckets a pixel."""
 _ROUND = 5
-"""Iterations between updates of α and β. The first three rounds also find the contrast."""
+"""Iterations between updates of α and β. The first round also finds the contrast."""
 
 
 class Weights(NamedTuple):
@@ -55,12 +58,32 @@ def minimise(term: DataTerm, weights: Weights, dark: Tensor, steps: int) -> tupl
     edges, slopes = torch.zeros(2, 2, *shape)
     changes, moving, work = torch.zeros(5, shape[0] - 1, *shape[1:]).split([1, 2, 2])
     low, high = -dark / _BOUNDS, dark / _BOUNDS
-    dual, threshold, contrast, moved = term.zeros(), 0.0, 0.0, 0.0
+    dual, moved = term.zeros(), 0.0
     alpha, beta = (torch.tensor(weights.time * a / (1 + e)) for a, e in (_CHANGE, _MOVING_EDGE))
+    filled = dual.numel() / scene.numel()
+    blur = (1 + (down[:, None] + across) / (_BLUR * filled)) ** -2 / (1 + 2 * time[:, None, None])
+    _sketch(term, scene, lambda image: _filter(image, blur, bases, spare, total))
     for step in range(steps):
         progress.report(step / steps)
+        torch.sub(scene[:, 1:], scene[:, :-1], out=slopes[0, :, :-1])
+        torch.sub(scene[..., 1:], scene[..., :-1], out=slopes[1, :, :, :-1])
+        torch.sub(slopes[:, 1:], slopes[:, :-1], out=work)
+        torch.sub(scene[1:], scene[:-1], out=spare[1:])
+        states = fitted, bounded, edges, moving, changes
+        for state, new in zip(states, (scene, scene, slopes, work, spare[1:]), strict=True):
+            state.add_(new, alpha=_RELAXATION if step else 1)
+
+        if step < _ROUND:
+            seen = scene[some].flatten(1)
+            contrast = float(seen.std(1, False).mean() + 0.01 * seen.abs().mean()) + 1e-12
+            threshold = _THRESHOLD * contrast
+        if step % _ROUND == 0 and 0 < step <= steps - _ROUND and shape[0] > 1:
+            usual = float(slopes[:, some].abs().mean()) + 1e-3 * contrast
+            alpha = _reweigh(spare[1:].abs_(), usual, weights.time, *_CHANGE)
+            beta = _reweigh(work.abs_()[0].lerp_(work[1], 0.5), usual, weights.time, *_MOVING_EDGE)
+
         space = _FIRST_GUESS * contrast if weights.space is None else weights.space
-        slack = _DATA * space / threshold if threshold else 1.0
+        slack = _DATA * space / threshold
         term.closest(total.copy_(fitted), dual, pull, slack)
         torch.add(fitted, pull, alpha=2, out=total).mul_(_DATA)
         fitted.mul_(1 - _RELAXATION).sub_(pull, alpha=_RELAXATION)
@@ -75,25 +98,8 @@ def minimise(term: DataTerm, weights: Weights, dark: Tensor, steps: int) -> tupl
         _spread(slopes[1, :, :, :-1], 2, total)
 
         before = scene[some].clone()
-        _transform(total, bases, spare, scene).mul_(gains)
-        scene, total = _transform(scene, [basis.T for basis in bases], spare, total), scene
-
-        torch.sub(scene[:, 1:], scene[:, :-1], out=slopes[0, :, :-1])
-        torch.sub(scene[..., 1:], scene[..., :-1], out=slopes[1, :, :, :-1])
-        torch.sub(slopes[:, 1:], slopes[:, :-1], out=work)
-        torch.sub(scene[1:], scene[:-1], out=spare[1:])
-        states = fitted, bounded, edges, moving, changes
-        for state, new in zip(states, (scene, scene, slopes, work, spare[1:]), strict=True):
-            state.add_(new, alpha=_RELAXATION)
-
-        if step < 3 * _ROUND:
-            seen = scene[some].flatten(1)
-            contrast = float(seen.std(1, False).mean() + 0.01 * seen.abs().mean()) + 1e-12
-            threshold = _THRESHOLD * contrast
-        if step % _ROUND == 0 and 0 < step <= steps - _ROUND and shape[0] > 1:
-            usual = float(slopes[:, some].abs().mean()) + 1e-3 * contrast
-            alpha = _reweigh(spare[1:].abs_(), usual, weights.time, *_CHANGE)
-            beta = _reweigh(work.abs_()[0].lerp_(work[1], 0.5), usual, weights.time, *_MOVING_EDGE)
+        _filter(total, gains, bases, spare, scene)
+        scene, total = total, scene
         moved = float((scene[some] - before).square().mean().sqrt()) / contrast
     return scene.clone(), moved
 
@@ -117,10 +123,31 @@ def _spread(differences: Tensor, axis: int, total: Tensor) -> None:
     total.narrow(axis, 0, differences.shape[axis]).sub_(differences)
 
 
-def _transform(scene: Tensor, bases: list[Tensor], spare: Tensor, out: Tensor) -> Tensor:
-    torch.matmul(bases[1], torch.matmul(scene, bases[2].T, out=out), out=spare)
-    torch.matmul(bases[0], spare.flatten(1), out=out.flatten(1))
-    return out
+def _filter(scene: Tensor, gains: Tensor, bases: list[Tensor], *spare: Tensor) -> Tensor:
+    """Multiply a scene's cosine coefficients by `gains`, in place."""
+    for time, down, across in (bases, [basis.T for basis in bases]):
+        torch.matmul(down, torch.matmul(scene, across.T, out=spare[0]), out=spare[1])
+        torch.matmul(time, spare[1].flatten(1), out=scene.flatten(1))
+        if time is bases[0]:
+            scene.mul_(gains)
+    return scene
+
+
+def _sketch(term: DataTerm, scene: Tensor, blur: Callable[[Tensor], Tensor]) -> None:
+    """Fit the coarse modes by steepest descent: under few buckets, ADMM would swing about them."""
+
+    def slope(at: Tensor) -> Tensor:
+        term.closest(at, term.zeros(), pull := torch.zeros_like(at), _SKETCH_SLACK)
+        return pull
+
+    scene += slope(scene.clone()).mean((1, 2), keepdim=True)
+    for _ in range(_SKETCH_STEPS):
+        here = slope(scene.clone())
+        way = blur(here.clone())
+        way -= way.mean((1, 2), keepdim=True)
+        gain, left = (float(pull.flatten() @ way.flatten()) for pull in (here, slope(scene + way)))
+        if gain > left:
+            scene.add_(way, alpha=gain / (gain - left))
 
 
 def _reweigh(sizes: Tensor, usual: float, factor: float, gain: float, floor: float) -> Tensor:
