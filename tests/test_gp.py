@@ -4,69 +4,140 @@ import torch
 from scipy.fft import idctn
 
 import dynghost
-from dynghost.methods.gp import posterior
-from dynghost.methods.gp.iterative import Iterative
-from dynghost.methods.gp.prior import DURATIONS, Hyper, Space
-from dynghost.methods.gp.systems import Dense, Separable, Window
+from dynghost.detectors import Readings
+from dynghost.inference import iterative
+from dynghost.inference.blocks import Independent
+from dynghost.inference.cholesky import Cholesky
+from dynghost.inference.iterative import InBuckets, InModes
+from dynghost.inference.kronecker import Kronecker
+from dynghost.model.measurements import Measurements
+from dynghost.model.prior import Prior
+from dynghost.model.rig import Rig
 from dynghost.patterns import load_patterns
 
-HYPER = Hyper(length=3, smoothness=2, noise=70, duration=6, flow=1)
+PRIOR = Prior(
+    length=0.25, smoothness=0.5, noise=-2.25, duration=2.8, time_smoothness=1.5, still=0.3
+)
 
 
 def error(result, truth):
     return np.mean((result.frames - truth) ** 2)
 
 
-def textbook(patterns, space, window, delays):
+def textbook(rig, data, sequential):
     """The posterior from matrices over all pixels, and leave-one-out by leaving one out."""
-    frames, count = window.values.shape
-    basis = idctn(np.eye(42).reshape(42, 6, 7), axes=(1, 2), norm="ortho").reshape(42, 42)
-    prior = basis.T * space.spectrum(HYPER).numpy().ravel() @ basis
+    pixels, seen = np.prod(rig.shape), data.seen.numpy().ravel()
+    basis = idctn(np.eye(pixels).reshape(-1, *rig.shape), axes=(1, 2), norm="ortho").reshape(
+        pixels, -1
+    )
+    prior = basis.T * rig.spectrum(PRIOR).numpy().ravel() @ basis
 
     def in_time(lags):
-        r = np.sqrt(3) * abs(lags) / DURATIONS[HYPER.duration]
-        return (1 + r) * np.exp(-r)
+        r = np.sqrt(3) * abs(lags) / PRIOR.duration
+        return 0.7 * (1 + r) * np.exp(-r) + 0.3 * np.exp(-abs(lags) / 1000)
 
-    seen = ~window.values.isnan().numpy().ravel()
-    rows = np.concatenate([patterns[(window.first + t) % len(patterns)] for t in range(frames)])
-    rows, b = rows.reshape(-1, 42)[seen].astype(float), window.values.numpy().ravel()[seen]
-    times = (np.arange(frames)[:, None] + delays).ravel()[seen]
-    weights = np.ones(len(b)) if window.weights is None else window.weights.numpy().ravel()[seen]
+    rows = rig.schedule.operator.patterns[data.numbers.flatten()].flatten(1).double().numpy()[seen]
+    b, times = data.values.numpy().ravel()[seen], data.times(sequential).numpy().ravel()[seen]
     total = rows @ prior @ rows.T * in_time(times[:, None] - times)
-    total += np.diag(space.ratio(HYPER) * weights)
-    cross = np.stack([prior @ rows.T * in_time(t - times) for t in range(frames)])
+    total += np.diag(rig.noise(PRIOR) * data.weights.numpy().ravel()[seen])
+    cross = np.stack([prior @ rows.T * in_time(t - times) for t in data.frame_times.numpy()])
     variance = prior.diagonal() - np.einsum("tpi,ij,tpj->tp", cross, np.linalg.inv(total), cross)
     gains = np.linalg.solve(total[1:, 1:], total[1:, 0])
     first_out = (b[0] - gains @ b[1:]) / np.sqrt(total[0, 0] - gains @ total[1:, 0])
     evidence = b @ np.linalg.solve(total, b), np.linalg.slogdet(total)[1], len(b)
-    assert count == len(delays)
     return cross @ np.linalg.solve(total, b), variance, first_out, evidence
 
 
-@pytest.mark.parametrize("case", ["separable", "lost", "uneven", "sets", "sequential", "iterative"])
-def test_every_solver_gives_the_textbook_posterior(case):
-    rng = np.random.default_rng(0)
-    patterns = rng.random((3 if case in ("sets", "sequential") else 1, 11, 6, 7), np.float32)
-    values = torch.tensor(rng.random((1 if case == "iterative" else 4, 11)))
-    if case in ("lost", "sequential", "iterative"):
-        values[-1, 3:6] = torch.nan
-    weights = (
-        torch.tensor(rng.uniform(0.2, 3, values.shape)) if case in ("uneven", "iterative") else None
+def measurements(patterns, *troubles, frames=4):
+    """A slow scene's buckets, from frame 2 on."""
+    rng, schedule = np.random.default_rng(0), load_patterns(patterns).differences().quickest()
+    scene = dynghost.simulate(
+        "mixed", np.ones((1, *schedule.shape)), frames=frames, speed=0.2
+    ).truth
+    values = schedule.forward(torch.from_numpy(scene).double(), 2)
+    if "lost" in troubles:
+        values[-1, 3:6] = values[1, 4] = torch.nan
+    variance = torch.tensor(rng.uniform(0.2, 3, values.shape)) if "uneven" in troubles else None
+    times = None
+    if "times" in troubles:
+        times = (
+            torch.tensor(rng.uniform(0.2, 1.8, values.numel()).cumsum()).view_as(values)
+            / schedule.count
+        )
+    return Rig(schedule), Measurements.of(Readings(values, variance), schedule, 2, times)
+
+
+ONE_SET, SETS = "random:size=6x7,count=11", "random:size=6x7,count=11,sets=3"
+
+
+@pytest.mark.parametrize("troubles", [(), ("lost",), ("lost", "times"), ("uneven", "lost")])
+@pytest.mark.parametrize(
+    ("kind", "spec", "sequential"),
+    [
+        (Kronecker, ONE_SET, False),
+        (Kronecker, "fourier:size=5x6,count=24", False),
+        (Cholesky, SETS, False),
+        (Cholesky, SETS, True),
+        (Cholesky, "stone:size=8,count=16,sets=4", True),
+    ],
+)
+def test_the_direct_solvers_give_the_textbook_posterior(kind, spec, sequential, troubles):
+    rig, data = measurements(spec, *troubles)
+    solver, (mean, variance, first_out, evidence) = (
+        kind(rig, data, sequential),
+        textbook(rig, data, sequential),
     )
-    space, window = Space.of(load_patterns(patterns)), Window(values, weights, 2)
-    timing = "sequential" if case == "sequential" else "frozen"
-    special = {"separable": Separable, "iterative": Iterative}
-    system = special[case](space, window) if case in special else Dense(space, window, timing)
-    delays = ((np.arange(11) + 0.5) / 11 - 0.5) * (timing == "sequential")
-    mean, variance, first_out, evidence = textbook(patterns, space, window, delays)
-    found = space.frames(system.coefficients(HYPER, values))
-    np.testing.assert_allclose(found.flatten(1), mean, atol=1e-5)
-    if case == "iterative":
-        assert float(system.variance(HYPER, 64).mean()) == pytest.approx(variance.mean(), rel=0.25)
-        return
-    np.testing.assert_allclose(system.variance(HYPER, 64).flatten(1), variance, rtol=1e-5)
-    assert float(system.held_out(HYPER)[0, 0]) == pytest.approx(first_out, rel=1e-5)
-    assert system.evidence(HYPER) == pytest.approx(evidence, rel=1e-6)
+    solution = solver.solve(PRIOR, data.values)
+    np.testing.assert_allclose(
+        rig.frames(solution.mean(slice(None)))[0].flatten(1),
+        mean,
+        atol=1e-3 if "uneven" in troubles else 1e-5,
+    )
+    if kind is Kronecker and "uneven" in troubles:
+        return  # The rest is then for the mean noise.
+    np.testing.assert_allclose(solver.variance(PRIOR, 64).flatten(1), variance, rtol=1e-4)
+    left_out = solution.alpha[0, 0, 0] / solver.precision(PRIOR)[0, 0].sqrt()
+    assert float(left_out) == pytest.approx(first_out, rel=1e-4)
+    assert solver.likelihood(data.values)(PRIOR) == pytest.approx(evidence, rel=1e-5)
+
+
+@pytest.mark.parametrize("troubles", [(), ("uneven", "lost", "times")])
+@pytest.mark.parametrize("sequential", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "spec"),
+    [
+        (InBuckets, SETS),
+        (InBuckets, "speckle:size=8,count=9,sets=12,grain=1.5"),
+        (InBuckets, "hadamard:size=8x16,count=20,order=video"),
+        (InBuckets, "fourier:size=9x12,count=80"),
+        (InModes, "stone:size=8,count=16,sets=4"),
+        (InModes, "cosine:size=6x7"),
+    ],
+)
+def test_the_iterative_solvers_give_it_too(kind, spec, sequential, troubles, monkeypatch):
+    monkeypatch.setattr(iterative, "TOLERANCE", 1e-4)
+    monkeypatch.setattr(iterative, "_RANK_WORK", 1)
+    rig, data = measurements(spec, *troubles, frames=12)
+    solver, (mean, variance, *_) = kind(rig, data, sequential), textbook(rig, data, sequential)
+    solution = solver.solve(PRIOR, data.values)
+    found = rig.frames(solution.mean(slice(None)))[0].flatten(1).numpy()
+    assert solution.converged
+    # Under sequential timing they cross-fade between frames, where the textbook follows the kernel.
+    assert np.sqrt(np.mean((found - mean) ** 2)) < (0.03 if sequential else 1e-3) * mean.std()
+    assert float(solver.variance(PRIOR, 64).mean()) == pytest.approx(variance.mean(), rel=0.3)
+
+
+def test_cosine_patterns_are_independent_under_the_prior():
+    rig, data = measurements("cosine:size=8x9,count=12,order=video", "lost", "uneven", frames=9)
+    found = Independent(rig, data).likelihood(data.values)(PRIOR)
+    assert found == pytest.approx(textbook(rig, data, False)[3], rel=1e-5)
+
+
+def test_channels_are_solved_alike():
+    rig, data = measurements(ONE_SET, "lost")
+    for solver in (kind(rig, data) for kind in (Kronecker, Cholesky, InBuckets)):
+        both = solver.solve(PRIOR, torch.cat([data.values, -3 * data.values])).mean(slice(None))
+        np.testing.assert_allclose(both[1], -3 * both[0], atol=1e-4)
 
 
 @pytest.mark.parametrize("lost", [0, 0.3])
@@ -121,10 +192,10 @@ def test_saturated_buckets_are_lost_not_values(recording):
 def test_conjugate_gradients_do_as_well_as_factoring(monkeypatch, snr):
     made = dynghost.simulate("shapes", "random:count=900,size=48", snr=snr, frames=1)
     exact = dynghost.reconstruct(made, method="gp")
-    monkeypatch.setattr(posterior, "MAX_DENSE", 800)
-    monkeypatch.setattr("dynghost.methods.gp.iterative._RANK", 400)
+    monkeypatch.setattr("dynghost.inference.choice._EIGEN", 10)
+    monkeypatch.setattr("dynghost.inference.choice._FACTORED", 10)
     result = dynghost.reconstruct(made, method="gp")
-    assert error(result, made.truth) < 1.25 * error(exact, made.truth)
+    assert error(result, made.truth) < 1.1 * error(exact, made.truth)
     assert result.std.mean() == pytest.approx(exact.std.mean(), rel=0.5)
     assert 0.5 < result.misfit[0] < 2
 
@@ -138,3 +209,17 @@ def test_weak_noise_on_a_still_scene_is_found():
     scene = dynghost.simulate("mixed", "random:count=1,size=16x24", frames=1).truth.repeat(16, 0)
     made = dynghost.simulate(scene, "random:count=100,size=16x24", noise_std=0.05)
     assert dynghost.reconstruct(made, method="gp").noise_std == pytest.approx(0.05, rel=0.2)
+
+
+def test_a_solve_that_does_not_converge_says_so(monkeypatch):
+    made = dynghost.simulate("mixed", "random:count=60,size=24,sets=20", frames=20, speed=0.05)
+    assert not dynghost.reconstruct(made, method="gp").doubts
+    monkeypatch.setattr(iterative, "ITERATIONS", 1)
+    assert "didn't converge" in dynghost.reconstruct(made, method="gp").doubts[0]
+
+
+def test_noise_far_below_the_unresolved_detail_is_not_given_a_number():
+    made = dynghost.simulate("mixed", "random:count=60,size=48", frames=1, seed=1, snr=90)
+    result = dynghost.reconstruct(made, method="gp")
+    assert np.isnan(result.noise_std)
+    assert "noise can't be told" in result.notes[0]

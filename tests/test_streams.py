@@ -1,12 +1,12 @@
 """`push`, and recordings that go through in chunks."""
 
 import gc
-import tracemalloc
 from pathlib import Path
 
 import av
 import h5py
 import numpy as np
+import psutil
 import pytest
 import tifffile
 import torch
@@ -16,9 +16,8 @@ from hypothesis import strategies as st
 import dynghost
 from dynghost import InputError, Reconstructor
 from dynghost.detectors import Readings
-from dynghost.methods.base import Fader, windows
-from dynghost.methods.gp.posterior import Posterior
-from dynghost.methods.unrolled.problem import Problem
+from dynghost.inference.windows import Fader, windows
+from dynghost.model.measurements import Measurements
 
 
 def pushed(camera, buckets):
@@ -131,14 +130,21 @@ def test_files_written_in_chunks_hold_the_result(long, command):
     assert np.corrcoef(np.ravel(shown), result.frames.clip(0).ravel())[0, 1] > 0.999
 
 
-def test_a_file_never_holds_all_frames_in_memory(tmp_path, monkeypatch):
+@pytest.mark.parametrize("method", ["pinv", "gp"])
+def test_a_file_never_holds_all_frames_in_memory(tmp_path, monkeypatch, method):
+    """By the process's resident memory, since Python's own tracing doesn't see tensors."""
     monkeypatch.setattr("dynghost.pipeline.job._PIXELS", 1)
-    job = Reconstructor("random:count=4,size=64", "pinv").job(np.ones((2000, 4)))
-    tracemalloc.start()
-    job.save(tmp_path / "a.npy")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < (tmp_path / "a.npy").stat().st_size / 10
+    camera, process = Reconstructor("speckle:count=4,size=256", method), psutil.Process()
+    size = 2000 * 256 * 256 * 4
+
+    def growth(finish):
+        job, held = camera.job(np.ones((2000, 4))), []
+        job.progress = lambda frames: held.append(process.memory_info().rss)
+        finish(job)
+        return max(held) - held[0]
+
+    assert growth(lambda job: job.save(tmp_path / "a.npy")) < size / 4
+    assert growth(lambda job: job.result()) > size / 2
 
 
 @pytest.mark.parametrize("suffix", [".npy", ".h5", ".tif", ".mp4"])
@@ -146,29 +152,37 @@ def test_a_file_never_holds_all_frames_in_memory(tmp_path, monkeypatch):
 def test_an_interrupted_run_harms_no_earlier_result(long, command, monkeypatch, suffix, fault):
     long.save("r.h5")
     Path(f"out{suffix}").write_text("earlier")
-    solve = Reconstructor._solve
+    solve = Reconstructor.from_readings
 
-    def failing(camera, buckets, first):
+    def failing(camera, readings, first, times):
         if first > 30:
             raise fault
-        return solve(camera, buckets, first)
+        return solve(camera, readings, first, times)
 
-    monkeypatch.setattr(Reconstructor, "_solve", failing)
+    monkeypatch.setattr(Reconstructor, "from_readings", failing)
     status, _, err = command("reconstruct", "r.h5", "--method", "gp", "-o", f"out{suffix}")
     assert (status != 0, err.count("\n") <= 1) == (True, True)
     assert sorted(file.name for file in Path().iterdir()) == [f"out{suffix}", "r.h5"]
     assert Path(f"out{suffix}").read_text() == "earlier"
 
 
-@pytest.mark.parametrize("spec", ["speckle:count=40,size=16,sets=2", "fourier:size=64,count=2200"])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "speckle:count=40,size=16,sets=2",
+        "fourier:size=64,count=2200",
+        "stone:size=16,count=64,sets=4",
+        "hadamard:size=16,count=20,order=video",
+    ],
+)
 def test_the_network_never_reads_from_its_device(spec):
     """Tensors on the meta device have no values, and refuse to mix with the CPU's."""
     method = Reconstructor(spec).method
     method.move(torch.device("meta"))
     readings = Readings(method.schedule.forward(torch.rand(3, *method.schedule.shape)).double())
-    bench, guess = method.bench, method.bench.guess(Posterior(method.space, readings, "frozen"))
-    problem = Problem.join([bench.problem(guess, slice(0, 3), 1.0)], bench.device)
-    assert method.network(problem, bench.optics(0, 3))[0].shape == (1, 3, *bench.grid)
+    run = method.run(method.fit(Measurements.of(readings, method.schedule), "frozen"))
+    frames, _ = method.network(run.start.problem(slice(None), 1.0))
+    assert (frames.shape, frames.is_meta) == ((1, 3, *method.grid.shape), True)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

@@ -11,13 +11,17 @@ from scipy.linalg import hadamard
 
 import dynghost
 from dynghost import InputError, Recording, make_patterns
-from dynghost.methods.gp.diagonal import Diagonal
-from dynghost.methods.gp.prior import Hyper, Space
-from dynghost.methods.gp.systems import Dense, Window
-from dynghost.patterns import Factored, Operator, load_patterns
-from dynghost.patterns.factored import factorise
+from dynghost.patterns import Dense, Fast, load_patterns
+from dynghost.patterns.fast import factorise
 
-SPECS = ["hadamard:size=4x8,order=cake", "hadamard:size=6x5,pairs=true", "fourier:size=5x6,steps=3"]
+SPECS = [
+    "hadamard:size=4x8,order=cake",
+    "hadamard:size=6x5,pairs=true",
+    "fourier:size=5x6,steps=3",
+    "cosine:size=5x6,count=9,pairs=true",
+    "stone:size=4",
+    "stone:size=16,count=9,pairs=true",
+]
 
 
 def correlation(a, b):
@@ -28,8 +32,8 @@ def correlation(a, b):
 def test_factors_act_as_the_written_out_patterns(spec):
     shown = load_patterns(spec).scaled(3)
     for fast in (shown.operator, shown.differences().operator):
-        assert isinstance(fast, Factored)
-        plain, frames = Operator(fast.patterns), torch.rand(2, *fast.shape).double()
+        assert isinstance(fast, Fast)
+        plain, frames = Dense(fast.patterns), torch.rand(2, *fast.shape).double()
         buckets = torch.rand(2, fast.count).double()
         for name, argument in (("forward", frames), ("adjoint", buckets), ("energies", frames[0])):
             np.testing.assert_allclose(
@@ -61,25 +65,10 @@ def test_only_hadamard_patterns_are_factorised():
     assert factorise(load_patterns(patterns).operator) is None
 
 
-@pytest.mark.parametrize("spec", ["hadamard:size=8x16,count=50", "fourier:size=9x12,count=80"])
-def test_the_diagonal_solver_gives_the_exact_posterior(spec):
-    schedule, hyper = load_patterns(spec).differences(), Hyper(2, 2, 70, 6, 1)
-    values = schedule.forward(
-        torch.from_numpy(dynghost.simulate("mixed", spec, frames=3).truth).double()
-    )
-    values[1, ::5] = torch.nan
-    window = Window(values, torch.rand_like(values) + 0.5, 0)
-    fast, exact = (
-        Diagonal(Space.of(schedule), window),
-        Dense(Space.of(schedule.dense()), window, "frozen"),
-    )
-    np.testing.assert_allclose(*(s.coefficients(hyper, values) for s in (fast, exact)), atol=5e-3)
-
-
 @pytest.mark.parametrize("spec", ["hadamard:size=128x64,pairs=true", "fourier:size=90x128,steps=3"])
 @pytest.mark.parametrize("method", ["pinv", "gp", "unrolled"])
 def test_large_complete_sets_are_exact_and_never_written_out(spec, method, monkeypatch, tmp_path):
-    monkeypatch.setattr(Factored, "patterns", None)
+    monkeypatch.setattr(Fast, "patterns", None)
     made = dynghost.simulate("mixed", spec, frames=1, seed=1)
     made.save(tmp_path / "r.h5")
     found = dynghost.reconstruct(tmp_path / "r.h5", method=method)
@@ -122,10 +111,11 @@ def test_pairs_in_every_form_give_one_picture():
     spec = "hadamard:size=8x16,order=natural,count=100"
     made = dynghost.simulate("mixed", f"{spec},pairs=true", frames=2, noise_std=0.1)
     signed, flat = make_patterns(spec), made.buckets
-    expected = dynghost.reconstruct(flat[:, ::2] - flat[:, 1::2], signed, "gp").frames
+    differences = flat[:, ::2] - flat[:, 1::2]
+    expected = dynghost.reconstruct(differences, signed, "gp", noise_std=0.1 * 2**0.5).frames
     for patterns in (spec, signed, signed > 0, made.patterns):
         for buckets in (flat + 50, flat.ravel(), flat.reshape(-1, 2), flat.reshape(2, -1, 2)):
-            found = dynghost.reconstruct(buckets, patterns, "gp", pairs=True)
+            found = dynghost.reconstruct(buckets, patterns, "gp", pairs=True, noise_std=0.1)
             np.testing.assert_allclose(found.frames, expected, atol=1e-4)
     with pytest.raises(InputError, match="--pairs"):
         dynghost.reconstruct(flat, signed)

@@ -1,10 +1,11 @@
 """Faults in part of a recording are named, and where they are."""
 
+import re
+
 import numpy as np
 import pytest
 
 import dynghost
-from dynghost.methods.gp.trust import NO_PICTURE
 
 PATTERNS = "speckle:count=60,size=24"
 
@@ -28,11 +29,15 @@ def test_frames_far_from_any_bucket_are_unknown(made, method):
 
 
 @pytest.mark.parametrize("factor", [0, 10])
-def test_a_glitch_is_named(made, factor):
-    buckets, camera = made.buckets[0].copy(), dynghost.Reconstructor(PATTERNS, "gp")
+@pytest.mark.parametrize(("sets", "lost"), [(1, 0), (1, 0.03), (24, 0)])
+def test_a_glitch_is_named(factor, sets, lost):
+    made = dynghost.simulate(
+        "shapes", f"{PATTERNS},sets={sets}", snr=50, frames=24, speed=0.3, lost=lost
+    )
+    buckets, camera = made.buckets, dynghost.Reconstructor(made.patterns, "gp")
     assert not camera(buckets).doubts
     buckets[20, 7] *= factor
-    assert "pattern 7's, in frame 20" in camera(buckets).doubts[0]
+    assert "bucket 7 of frame 20" in camera(buckets).doubts[0]
 
 
 def test_one_bad_sequence_is_named(made):
@@ -49,10 +54,51 @@ def test_a_dark_start_is_no_fault_and_a_wrong_one_is_placed(made, monkeypatch):
     dark = np.random.default_rng(0).normal(0, 1e-3 * good.mean(), (40, 60))
     assert not camera(np.concatenate([dark, rest])).doubts
     doubts = camera(np.concatenate([np.roll(rest[:40], 1, 1), rest])).doubts
-    assert doubts[0] == f"{NO_PICTURE} (about 8% of the way through)"
-    assert [doubt[:37] for doubt in doubts[1:]] == ["some buckets between frames 21 and 40"]
+    (doubt,) = doubts
+    start, stop = map(int, re.search(r"between frames (\d+) and (\d+) hold no", doubt).groups())
+    assert start == 0
+    assert 32 <= stop <= 48
 
 
 def test_push_refuses_what_float32_cannot_hold(made):
     with pytest.raises(dynghost.InputError, match="units"):
         dynghost.Reconstructor(PATTERNS, "gp").push(made.buckets[0, 0] * 1e40)
+
+
+def test_every_sequence_is_checked():
+    buckets = dynghost.simulate("shapes", PATTERNS, snr=50, sequences=18).buckets
+    buckets[3] = buckets[3][:, np.random.default_rng(0).permutation(60)]
+    (doubt,) = dynghost.reconstruct(buckets, PATTERNS, "gp").doubts
+    assert doubt.startswith("in sequence 3, these buckets hold no picture")
+
+
+def test_all_of_a_long_recording_is_checked(made):
+    buckets = np.tile(np.concatenate([made.buckets[0], made.buckets[0, ::-1]]), (25, 1))
+    buckets[700:716] = np.roll(buckets[700:716], 1, 1)
+    doubts = dynghost.reconstruct(buckets, PATTERNS, "gp").doubts
+    start, stop = map(int, re.search(r"between frames (\d+) and (\d+)", " ".join(doubts)).groups())
+    assert 680 <= start <= 700 < stop <= 724
+
+
+def beads(rng):
+    y, x = np.indices((32, 32))
+    places = rng.uniform(3, 29, (4, 2))
+    return np.stack([sum(np.exp(-((y - v) ** 2 + (x - u) ** 2) / 2) for v, u in places)] * 8)
+
+
+@pytest.mark.parametrize(
+    ("spec", "scene", "light"),
+    [
+        ("random:count=100,size=96x16", "shapes", {"snr": 40}),
+        ("hadamard:size=32,count=256,pairs=true", "shapes", {"detector": "snspd", "photons": 2}),
+        ("random:count=100,size=32", beads, {"snr": 50}),
+        ("hadamard:size=32,count=256", beads, {"snr": 40}),
+    ],
+)
+def test_faint_and_sparse_pictures_are_told_from_none(spec, scene, light):
+    rng = np.random.default_rng(5)
+    for seed in range(100, 104):
+        made = dynghost.simulate(scene(rng) if callable(scene) else scene, spec, seed=seed, **light)
+        camera = dynghost.Reconstructor(made.schedule(), "gp", detector=made.detector)
+        assert not camera(made.buckets).doubts
+        assert "no picture" in camera(rng.permutation(made.buckets, axis=1)).doubts[0]

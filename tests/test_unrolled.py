@@ -9,8 +9,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import dynghost
 from dynghost.methods import models
-from dynghost.methods.gp.trust import NO_PICTURE
-from dynghost.methods.unrolled import motion
+from dynghost.model import motion
+from dynghost.model.doubts import Kind
 from dynghost.scenes import Staging, open_scenes
 
 FIBRE, SPECKLE = "fibre:size=96,seed=3", "speckle:size=96,seed=3"
@@ -113,7 +113,7 @@ def test_buckets_without_a_picture_are_called_out(cameras, name, fault):
     noise = rng.normal(0, buckets.std(), buckets.shape)
     wrong = {"order": buckets[:, ::-1], "noise": noise, "offset noise": noise + buckets.mean()}
     result = cameras[name](wrong[fault])
-    assert result.doubts == [NO_PICTURE]
+    assert result.doubts == [Kind.NO_PICTURE.value]
     departure = abs(result.frames - np.median(result.frames))
     assert np.mean(departure > 3 * result.std) < 0.01
 
@@ -166,3 +166,34 @@ def test_a_missed_sample_is_called_out_with_its_frames(cameras):
     rows, camera = stream[: 40 * 188].reshape(40, 188).copy(), dynghost.Reconstructor(SPECKLE, "gp")
     rows[32:] = np.roll(rows[32:], 1, 1)
     assert "between frames 24 and 39" in [camera.push(row) for row in rows][-1].doubts[0]
+
+
+@pytest.mark.parametrize(
+    ("spec", "options", "before"),
+    [
+        ("speckle:size=64,seed=2", {"snr": 40}, 0.001889),
+        ("hadamard:size=32,count=200,pairs=true", {"snr": 45, "lost": 0.05}, 0.001297),
+        ("random:size=24,count=40,sets=4", {"snr": 50}, 0.004459),
+    ],
+)
+def test_a_model_fine_tuned_by_release_0_2_is_as_good_as_it_was(spec, options, before):
+    """`before` is the MSE that release had with it."""
+    made = dynghost.simulate("shapes", spec, sequences=3, **options)
+    model = Path(__file__).with_name("format_1") / "fine-tuned.safetensors"
+    assert error(dynghost.reconstruct(made, model=model), made) < 1.15 * before
+
+
+def test_a_run_that_release_0_2_began_goes_on(tmp_path):
+    stored = Path(__file__).with_name("format_1") / "unrolled.checkpoint"
+    (tmp_path / "m.checkpoint").write_bytes(stored.read_bytes())
+    sizes = {"stages": 2, "fine_width": 8, "middle_width": 8, "coarse_width": 8}
+    model = dynghost.train(
+        output=tmp_path / "m.safetensors",
+        method="unrolled",
+        patterns="random:count=30,size=16",
+        scenes="shapes",
+        steps=4,
+        quiet=True,
+        set={**sizes, "validations": 2, "validation_sequences": 2},
+    )
+    assert (model.settings["steps_run"], model.network.sizes.long_memory) == (4, False)

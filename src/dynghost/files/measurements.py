@@ -3,7 +3,7 @@
 import zipfile
 from pathlib import Path
 
-RESULT_NAMES = {"frames", "std", "misfit", "patterns"}
+RESULT_NAMES = {"frames", "std", "misfit", "times", "patterns"}
 """The arrays that results and exported patterns hold."""
 _SIMULATED = {"buckets", "truth"}
 
@@ -21,7 +21,10 @@ def may_be_measured(path: Path) -> bool:
         return True
     except Exception:  # Nothing can be read from a damaged file.
         return False
-    simulated = path.suffix.lower() in (".h5", ".hdf5") and names - {"patterns"} == _SIMULATED
+    simulated = (
+        path.suffix.lower() in (".h5", ".hdf5")
+        and names - {"patterns", "rows", "pixels"} == _SIMULATED
+    )
     return not (names <= RESULT_NAMES or simulated)
 
 

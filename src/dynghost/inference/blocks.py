@@ -29,7 +29,7 @@ class Blocks:
             patterns, keys = places[members].unique(return_inverse=True)
             entries, present = in_groups(keys, len(patterns))
             self.groups.append((patterns, members[entries], present))
-        # Where each bucket lies among all groups' entries; a lost one, in a row of zeros after them.
+        # Where each bucket lies among the groups' entries; a lost one, in zeros after them.
         entries, present = (
             torch.cat([g[k].flatten() for g in self.groups] + [seen[:0]]) for k in (1, 2)
         )
@@ -68,7 +68,7 @@ class Blocks:
 
 
 class Independent(System):
-    """For coherent patterns the blocks are nearly all of K. It ranks priors, and makes no frames."""
+    """For coherent patterns the blocks are nearly all of K. It only ranks priors."""
 
     def solve(self, prior: Prior, buckets: Tensor) -> Solution:
         white = self._blocks.multiply(self._factors(prior), self.known(buckets).flatten(1).T)

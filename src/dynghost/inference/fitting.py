@@ -131,7 +131,7 @@ def _sequential(
     if rig.coherent:
         if not (told or (len(data) > 1 and ripples(rig, data, fit.prior))):
             return None
-        # Nothing in a sample of these ties a frame's start to its end, so the frames' own fit stays.
+        # Nothing in a sample of these ties a frame's start to its end, so the frozen fit stays.
         prior = fit.prior._replace(duration=max(fit.prior.duration, 4.0 if len(data) == 1 else 1.0))
         return fit._replace(prior=prior, sequential=True), frozen
     hint = 0.0 if told else slope(frozen.solvers, fit)

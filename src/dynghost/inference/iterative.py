@@ -23,6 +23,7 @@ ITERATIONS = 400
 _DRAWN_BUCKETS = 1024
 """Scenes are drawn until they have this many buckets, which tells their error to a few percent."""
 _POOLED = 64
+_RANK_WORK = 100
 
 
 class Draw(NamedTuple):
@@ -181,13 +182,15 @@ class InBuckets(Iterative):
         return Blocks(self.patterns[1].where(self.data.seen, -1).flatten())
 
     def _split(self, prior: Prior) -> tuple[Tensor, Tensor, Tensor, list[Tensor], Tensor]:
-        """The strong modes, whitened Z, the others' variances, the blocks, and I + Zᵀ Z factored."""
+        """The strong modes, whitened Z, the others' variances, and the factors of both parts."""
         (patterns, places), variances = self.patterns, self._variances(prior)
         times, in_time = self._time_modes(prior)
         modes, buckets = math.prod(self.rig.modes), places.numel()
         # Making Z should cost about what the iterations that it saves would.
         work = 40 * len(times) if isinstance(patterns.operator, Fast) else patterns.operator.count
-        rank = min(2048, round(math.sqrt(RANK_WORK * work * modes / buckets)), 2**25 // buckets + 8)
+        rank = min(
+            2048, round(math.sqrt(_RANK_WORK * work * modes / buckets)), 2**25 // buckets + 8
+        )
         coarse, coarsest = patterns.coarse(min(rank, modes)), self.rig.coarsest(rank)
         candidates = variances.flatten(1)[:, coarsest]
         chosen = (
@@ -211,9 +214,6 @@ class InBuckets(Iterative):
         strong = when * modes + coarsest[where]
         fine = variances.flatten().index_fill(0, strong, 0).view_as(variances).float()
         return strong, heavy, fine, factors, cholesky(core)
-
-
-RANK_WORK = 100
 
 
 class InModes(Iterative):

@@ -119,7 +119,7 @@ def in_space(rig: Rig, data: Measurements) -> Likelihood:
     if length := _kronecker_length(sample):
         pieces = _pieces(sample, length, 2)
         return Likelihood([Kronecker(rig, piece, False, part) for piece in pieces], data.noise)
-    pieces = _pieces(sample, 1, min(8, max(2, 800 * len(data) // (sample.seen.sum() + 1))))
+    pieces = _pieces(sample, 1, min(8, max(2, 800 * len(data) // (int(sample.seen.sum()) + 1))))
     return Likelihood([Cholesky(rig, piece, False, True) for piece in pieces], data.noise)
 
 

@@ -145,7 +145,8 @@ def guarded(
     `again` makes the frames of another posterior as these were made.
     """
     frames, least = no_worse_than_inverse(posterior, found.frames, again)
-    assert found.std and found.misfit
+    assert found.std
+    assert found.misfit
     std, misfit = found.std, cache(found.misfit)
 
     def widened() -> Tensor:

@@ -13,7 +13,8 @@ class Kind(Enum):
 
     NO_PICTURE = (
         "these buckets hold no picture under these patterns: shuffled, they fit as well; check "
-        "that the patterns are the right ones and in the right order, and that there was enough light"
+        "that the patterns are the right ones and in the right order, and that there was enough "
+        "light"
     )
     PARTLY_BLANK = (
         "some buckets between frames {} hold no picture under these patterns; "

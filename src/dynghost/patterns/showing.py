@@ -19,10 +19,12 @@ from dynghost.patterns.operator import check_dense
 from dynghost.patterns.schedule import Schedule
 from dynghost.patterns.sources import load_patterns
 from dynghost.patterns.specs import parse_shape
+from dynghost.precision import single_precision
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".mat", ".tif", ".tiff")
 
 
+@single_precision()
 def export_patterns(
     patterns: Any,
     output: PathLike,
@@ -75,29 +77,34 @@ def _write_folder(
             "lower size"
         )
     top, left = (down - zoom * height) // 2, (across - zoom * width) // 2
-    # The first few of a structured set have all its values.
+    # The first few of a fast transform have its whole range.
     some = (
-        operator.take(torch.arange(min(operator.count, 8)))
+        operator.subset(torch.arange(min(operator.count, 8)))
         if isinstance(operator, Fast)
-        else operator.patterns
+        else operator
     )
-    low, high = min(0.0, float(some.min())), float(some.max())
+    lows, highs = zip(*(map(float, block.aminmax()) for block in some.blocks()), strict=True)
+    low, high = min(0.0, *lows), max(highs)
     low = -high if operator.signed and isinstance(operator, Fast) else low
-    binary = bool(((some == low) | (some == high)).all()) and schedule.steps < 3
+    binary = schedule.steps < 3 and all(((b == low) | (b == high)).all() for b in some.blocks())
     bits = choose("bits", str(bits or (1 if binary else 8)), {"1": 1, "8": 8, "24": 24})
-    if bits != 8 and not binary:
-        raise InputError("these patterns have shades of grey; use --bits 8")
+    if (dithered := bits != 8 and not binary) and zoom == 1:
+        raise InputError(
+            "these patterns have shades of grey; use --bits 8, or a larger --canvas to dither them"
+        )
     each = PLANES if bits == 24 else 1
     batches = torch.arange(operator.count).split(each)
     make_folder(path.parent)
     draft = path.absolute().with_name(f".{uuid.uuid4().hex}.part")
     try:
         make_folder(draft)
-        for number, some in enumerate(batches):
+        for number, batch in enumerate(batches):
             sheets = np.zeros((each, down, across), np.uint8)
-            levels = ((operator.take(some).numpy() - low) * (255 / (high - low))).round()
+            levels = ((operator.take(batch).numpy() - low) * (255 / (high - low))).round()
             shown = levels.astype(np.uint8).repeat(zoom, 1).repeat(zoom, 2)
-            sheets[: len(some), top : top + zoom * height, left : left + zoom * width] = shown
+            if dithered:  # Floyd and Steinberg's, so that each pixel's mirrors add up to its grey.
+                shown = np.uint8(255) * np.array([Image.fromarray(s).convert("1") for s in shown])
+            sheets[: len(batch), top : top + zoom * height, left : left + zoom * width] = shown
             picture = (
                 pack_planes(sheets) if bits == 24 else sheets[0] > 0 if bits == 1 else sheets[0]
             )
@@ -113,7 +120,7 @@ def _write_folder(
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     words = f"{len(batches)} {bits}-bit pictures" + f" of {operator.count} patterns" * (bits == 24)
-    words += f", {across} wide and {down} high{_pairs(schedule)}"
+    words += ", dithered" * dithered + f", {across} wide and {down} high{_pairs(schedule)}"
     crop = f"--crop {top}:{top + zoom * height},{left}:{left + zoom * width} --bin {zoom}"
     if options := ["--bits 24"] * (bits == 24) + [crop] * (canvas is not None):
         words += f"; to read them back, add {' '.join(options)}"

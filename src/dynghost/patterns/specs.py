@@ -19,6 +19,7 @@ from dynghost.patterns.orders import VIDEO_PERIOD, Ordering
 from dynghost.patterns.schedule import Schedule
 from dynghost.patterns.speckle import fibre, speckle
 from dynghost.patterns.stone import stone
+from dynghost.precision import single_precision
 
 FAMILIES: Mapping[str, Callable[..., Operator]] = {
     "fibre": fibre,
@@ -51,6 +52,7 @@ def make_patterns(spec: str) -> Array:
     return schedule.patterns.numpy()
 
 
+@single_precision()
 def from_spec(spec: str, ordering: Ordering | None = None) -> Schedule:
     """The patterns of a spec. `ordering` stands in for the file that its `order` names."""
     family = choose("pattern family", spec.partition(":")[0], FAMILIES)

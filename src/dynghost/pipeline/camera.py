@@ -43,7 +43,8 @@ class Reconstructor:
     `method` is that of `model`, by default `general`. `noise_std` and `full_scale` describe an
     analog detector, in the units of its readings, which are `gain` times Σ pattern · frame.
     `flat` holds the buckets of a blank scene. `window` makes frames of that many buckets from a
-    flat stream, under patterns that repeat as needed. The options from `basis` on are for the solvers.
+    flat stream, under patterns that repeat as needed. The options from `basis` on are for the
+    solvers.
     """
 
     @single_precision()
@@ -96,7 +97,8 @@ class Reconstructor:
                 "leave out --timing, or use --method gp"
             )
         self._flat_field: Tensor | None = None
-        self.reset()
+        self._stream: Stream | None = None
+        self._unseen, self._pushed = True, 0
         if flat is not None:
             blank = Reconstructor(self.schedule, "gp", detector=self.detector, gain=gain)
             self._flat_field = _flat_field(blank, flat)
@@ -167,8 +169,7 @@ class Reconstructor:
 
     def reset(self) -> None:
         """Make the next `push` the first of a new recording."""
-        self._stream: Stream | None = None
-        self._unseen, self._pushed = True, 0
+        self._stream, self._unseen, self._pushed = None, True, 0
 
     def job(
         self, buckets: Any, *, stills: bool | None = None, times: Any = None, name: str = "buckets"

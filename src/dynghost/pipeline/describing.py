@@ -22,6 +22,7 @@ from dynghost.methods.models import SHIPPED, Model
 from dynghost.patterns import Schedule
 from dynghost.patterns.sources import Storage, is_spec, load_patterns, stack_layout
 from dynghost.pipeline.reconstruction import read_inputs, take_options
+from dynghost.precision import single_precision
 from dynghost.recordings import Recording
 from dynghost.recordings.recording import is_recording
 
@@ -29,6 +30,7 @@ _SMALL = 2**24
 """Larger arrays are described from their headers alone."""
 
 
+@single_precision()
 def info(file: PathLike, patterns: Any = None, **options: Any) -> str:
     """Describe a file, folder, spec or model. With `patterns`, also how it would be read."""
     options = {name: value for name, value in options.items() if value is not None}

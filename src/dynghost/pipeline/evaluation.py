@@ -11,6 +11,7 @@ from torch import Tensor
 from dynghost import metrics
 from dynghost.errors import InputError, check_number, dimensions
 from dynghost.files.arrays import Array, as_array, is_path, read_array
+from dynghost.precision import single_precision
 from dynghost.recordings import Reconstruction, Recording
 from dynghost.recordings.recording import is_recording
 
@@ -18,6 +19,7 @@ _FAINTEST = 0.01
 """Of white. It is SSIM's own constant K₁: below it, any two pictures score nearly 1."""
 
 
+@single_precision()
 def evaluate(frames: Any, truth: Any, data_range: float = 1.0) -> dict[str, float]:
     """`mse`, `psnr`, `ssim` and `temporal`, after dividing by `data_range` and clipping to [0, 1].
 

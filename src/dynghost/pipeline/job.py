@@ -169,7 +169,7 @@ class Job:
             self._done = frames
 
     def _conclude(self, makers: Counter[Any]) -> None:
-        """Settle `settings`, and what there is to remark, from the frames that each stand-in made."""
+        """Settle `settings` and the remarks, from how many frames each stand-in made."""
         self.settings |= self._asked
         self._remarks, others = [], makers.total() - makers.pop(None, 0)
         if others:

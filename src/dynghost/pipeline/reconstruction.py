@@ -18,6 +18,7 @@ from dynghost.patterns.polarity import buckets_say_negative
 from dynghost.patterns.sources import Fit, Storage, read_patterns
 from dynghost.pipeline.camera import Reconstructor, analog_options, check_buckets
 from dynghost.pipeline.job import Job
+from dynghost.precision import single_precision
 from dynghost.recordings import Reconstruction, Recording
 from dynghost.recordings.channels import Channels
 from dynghost.recordings.lab import Buckets, Framing, LabFile
@@ -73,6 +74,7 @@ def reconstruct(
     return read_inputs(buckets, patterns, method=method, **options).job().result()
 
 
+@single_precision()
 def read_inputs(buckets: Any, patterns: Any = None, **options: Any) -> Inputs:
     """Read and check everything, before any method is prepared."""
     options = {name: value for name, value in options.items() if value is not None}

@@ -106,7 +106,7 @@ def simulate(
 
 
 def stored_patterns(source: Any, schedule: Schedule, lamp: float) -> Array | str:
-    """The patterns written out or, if they are structured and many, their spec."""
+    """The patterns written out or, if they are many and made as needed, their spec."""
     # Hadamard patterns are known again when they are read, but Fourier patterns are not.
     many = schedule.length * math.prod(schedule.shape) > (2**22 if schedule.steps > 2 else 2**26)
     if not (many and not isinstance(schedule.operator, Dense) and isinstance(source, str)):

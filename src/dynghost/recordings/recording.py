@@ -18,10 +18,12 @@ from dynghost.files.arrays import Array, as_array
 from dynghost.files.hdf5 import create_hdf5, open_hdf5
 from dynghost.files.measurements import may_be_measured
 from dynghost.patterns import Schedule, load_patterns
-from dynghost.patterns.specs import from_spec
+from dynghost.patterns.orders import Ordering
+from dynghost.patterns.specs import from_spec, order_file
 
 FORMAT = "dynghost recording"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+"""Only a recording that holds an ordering needs it; the others are written as version 2."""
 SUFFIXES = (".h5", ".hdf5")
 
 
@@ -31,7 +33,8 @@ class Recording:
 
     Patterns too many to write out are a spec instead. They come in runs of `steps`: 2 for pairs,
     and 3 or 4 for phase steps. `truth` is the scene of a simulation, and `settings` its options.
-    `file` is where it was loaded from.
+    `file` is where it was loaded from. `ordering` is what a spec's `order=FILE` held, so that the
+    recording doesn't depend on that file.
     """
 
     buckets: Array
@@ -41,6 +44,7 @@ class Recording:
     settings: Mapping[str, Any] = field(default_factory=dict)
     steps: int = 1
     file: Path | None = None
+    ordering: Ordering | None = None
 
     def __post_init__(self) -> None:
         spec = isinstance(self.patterns, str)
@@ -50,7 +54,9 @@ class Recording:
             object.__setattr__(self, name, as_array(vars(self)[name], name))
         object.__setattr__(self, "detector", detector(self.detector))
         check_number("steps", self.steps, 1, 4, whole=True)
-        shape = (from_spec(self.patterns).count, 0, 0) if spec else self.patterns.shape
+        if spec and self.ordering is None and (file := order_file(self.patterns)):
+            object.__setattr__(self, "ordering", Ordering.load(file))
+        shape = (self.schedule().count, 0, 0) if spec else self.patterns.shape
         if (
             len(shape) not in (3, 4)
             or self.buckets.shape[-1:] != shape[-3:-2]
@@ -63,7 +69,7 @@ class Recording:
 
     def schedule(self, name: str = "patterns") -> Schedule:
         if isinstance(self.patterns, str):
-            return from_spec(self.patterns)
+            return from_spec(self.patterns, self.ordering)
         plain = load_patterns(self.patterns, name)
         return Schedule(plain.operator, plain.sets, self.steps)
 
@@ -81,7 +87,10 @@ class Recording:
 
     def write_rig(self, file: h5py.File) -> None:
         """Put all but the buckets and the truth into a new file."""
-        file.attrs["format"], file.attrs["format_version"] = FORMAT, FORMAT_VERSION
+        file.attrs["format"], file.attrs["format_version"] = FORMAT, 3 if self.ordering else 2
+        for name, numbers in self.ordering._asdict().items() if self.ordering else ():
+            if numbers is not None:
+                file.create_dataset(name, data=numbers, fletcher32=True)
         file.attrs["detector"] = json.dumps(describe(self.detector), default=float)
         file.attrs["settings"] = json.dumps(self.settings, default=lambda number: number.item())
         file.attrs["steps"] = self.steps
@@ -103,10 +112,14 @@ class Recording:
             buckets = _read(path, file["buckets"], rows)
             patterns = file.attrs.get("patterns") or _read(path, file["patterns"])
             scene = _read(path, file["truth"]) if truth and "truth" in file else None
+            rows_and_pixels = [_read(path, file[name]) for name in Ordering._fields if name in file]
+            ordering = Ordering(*rows_and_pixels) if rows_and_pixels else None
             try:
                 found = restore(json.loads(file.attrs["detector"]))
                 settings, steps = json.loads(file.attrs["settings"]), file.attrs.get("steps", 1)
-                return cls(buckets, patterns, scene, found, settings, int(steps), path.absolute())
+                return cls(
+                    buckets, patterns, scene, found, settings, int(steps), path.absolute(), ordering
+                )
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
 

@@ -20,6 +20,7 @@ from dynghost.files.access import PathLike, make_folder
 from dynghost.patterns import Schedule, load_patterns
 from dynghost.patterns.specs import parse_shape
 from dynghost.pipeline.camera import Reconstructor
+from dynghost.precision import single_precision
 from dynghost.scenes import Staging, open_scenes
 from dynghost.studies.plan_output import Curve, Goal, describe, write
 
@@ -45,6 +46,7 @@ class Plan:
         return describe(self.goal, self.curves)
 
 
+@single_precision()
 def plan(
     scenes: PathLike = "mixed",
     *,

@@ -15,6 +15,7 @@ import torch
 import dynghost
 from dynghost.errors import InputError, check_number, choose
 from dynghost.files.access import PathLike, make_folder, reading, write_text
+from dynghost.precision import single_precision
 from dynghost.studies import figures, tables
 from dynghost.studies.entrants import Entrant, Own
 from dynghost.studies.experiments import BY_FRAME, REFERENCES, STUDIES, Point, Study
@@ -24,6 +25,7 @@ from dynghost.studies.scoring import milliseconds, score, thumbnail
 from dynghost.studies.workshop import Workshop
 
 
+@single_precision()
 def bench(
     study: str,
     *,

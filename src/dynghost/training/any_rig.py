@@ -32,7 +32,7 @@ _RIGS, _VALIDATION_RIGS = 64, 8
 _NEWER_RIGS = 24
 """Of video rigs and odd ones, which take longer to prepare."""
 _KEPT = 192
-"""Batches that are kept to be used again: gp takes longer to make one than the network to learn it."""
+"""Batches that are kept for their echoes: gp is slower to make one than the network to learn it."""
 _RIG, _BATCH, _VALIDATION, _ECHO = range(4)
 _LONG = 24
 """Frames of a sequence under patterns that change in every frame."""

@@ -71,7 +71,8 @@ def odd_rig(rng: Generator) -> Schedule:
     """A complete set, a good part of a large one, or frames of only a few rows."""
     kind, family = rng.random(), rng.choice(["hadamard", "hadamard", "cosine"])
     if kind < 0.3:
-        spec = f"{family}:size={rng.choice(['16', '16x32', '24'] if family == 'cosine' else ['16', '16x32'])}"
+        size = rng.choice(["16", "16x32", "24"][: 2 + (family == "cosine")])
+        spec = f"{family}:size={size}"
     elif kind < 0.65:
         spec = f"{family}:size=64,count={round(_between(rng, 300, 620))}"
     else:

@@ -21,6 +21,7 @@ from dynghost.methods.catalogue import NETWORKS, UNTRAINED
 from dynghost.pipeline.camera import Reconstructor
 from dynghost.pipeline.job import Job
 from dynghost.pipeline.reconstruction import Inputs, read_inputs
+from dynghost.precision import single_precision
 from dynghost.recordings import Recording
 from dynghost.recordings.recording import is_recording
 from dynghost.views.web import MAX_SIDE, picture, render
@@ -40,6 +41,7 @@ class Panel(NamedTuple):
         return f"black {self.scale[0]:.3g}, white {self.scale[1]:.3g}{self.remark}"
 
 
+@single_precision()
 def report(
     buckets: Any,
     patterns: Any = None,

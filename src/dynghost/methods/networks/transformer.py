@@ -124,7 +124,9 @@ class DynGhost(TiedNetwork):
 
     def forward(self, readings: Readings, operator: Operator, grid: Shape) -> Tensor:
         buckets = self.intake(readings.values)
-        patterns = functional.normalize(operator.coarse(self.pattern_grid).matrix, eps=1e-30)
+        patterns = functional.normalize(
+            operator.coarse(self.pattern_grid).patterns.flatten(1), eps=1e-30
+        )
         embedded = self.embed(patterns).float().expand(*buckets.shape, -1)
         tokens = torch.cat([embedded, buckets[..., None]], -1) + self.spatial_embedding
         if self.temporal_embedding is not None:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -115,7 +115,7 @@ class Stages(Network):
             ]
             if remembers := self.sizes.long_memory and problem.lasting is not None:
                 around = [_tanh(part[:, new] * (0.5 / typical)) for part in _around(window)]
-                cues = self.memories[stage].enter(3 * _padded(around))
+                cues = self.memories[stage](3 * _padded(around))
                 memory = cues if memory is None else memory + cues
             maps = _padded([2 * frames - 1, *(3 * part for part in seen)])
             maps, memory = refiner(maps, facts, memory, length, past.keys[stage])
@@ -125,7 +125,7 @@ class Stages(Network):
                 (part - bias).sigmoid() * 2 for part, bias in zip(out[2:], (2, 1, 3), strict=False)
             ]
             if remembers:
-                more = unpadded(self.memories[stage].maps(memory))
+                more = unpadded(cast(LongMemory, self.memories[stage]).maps(memory))
                 for share, difference in zip(more, around, strict=False):
                     frames = frames.addcmul(_tanh(share), 2 * typical * difference)
                 sizes += [(part - 2).sigmoid() * 2 for part in more[len(around) :]]

@@ -163,35 +163,35 @@ class Start:
         shares = self.shares(data)
         resolved = float(shares.sum()) * (1 - data.lost / data.seen.numel()) + 1
         octave = round(math.log2(resolved / float(grid.lit.mean())))
-        lasting, sets = None, min(len(self.posterior.data), rig.schedule.sets, 24)
-        finer = octave + round(0.9 * math.log2(sets)) if grid.long_memory else octave
-        if rig.schedule.sets > 1 and grid.long_memory:
-            lasting = tuple(part[None, None].to(grid.device) for part in grid.correlations(finer))
+        sets = min(len(self.posterior.data if grid.long_memory else data), rig.schedule.sets, 24)
+        finer = octave + round(0.9 * math.log2(sets)) * grid.long_memory
+        lasting = grid.correlations(finer) if rig.schedule.sets > 1 and grid.long_memory else None
         preconditioner, floor = precondition(grid, data, (octave, finer), noise)
         facts = [
             math.log(resolved / math.prod(grid.shape)) / 2 + 2,
             2 * float(shares.sum()) / data.count - 1,
             max(0, 2 * math.log2(prior.duration or 0.1) + 3) / 14 - 0.5,
             np.interp(prior.smoothness, [0, 0.5, 1.5], [-1, 0, 1]),
-            math.log(sets if grid.long_memory else min(len(data), sets)) / 2,
+            math.log(sets) / 2,
         ]
         down, across = grid.correlations(octave)
-        tensors = (
-            start,
-            spread,
-            torch.tensor([[[typical]]]),
-            (buckets / unit).nan_to_num(),
-            noise + floor,
-            down[None],
-            across[None],
-            torch.tensor(facts),
-        )
-        return Problem(  # type: ignore[call-arg]
-            *(part.float()[None].to(grid.device) for part in tensors),
-            [preconditioner],  # type: ignore[arg-type]
-            smears,  # type: ignore[arg-type]
-            lasting,
-            grid.sampling(data.numbers),  # type: ignore[arg-type]
-            grid.lit.to(grid.device),
-            1 if is_factored(rig, data) or isinstance(rig.operator, Fast) else 4,
+
+        def batch(part: Tensor) -> Tensor:
+            return part.float()[None].to(grid.device)
+
+        return Problem(
+            start=batch(start),
+            spread=batch(spread),
+            typical=batch(torch.tensor([[[typical]]])),
+            buckets=batch((buckets / unit).nan_to_num()),
+            noise=batch(noise + floor),
+            down=batch(down[None]),
+            across=batch(across[None]),
+            facts=batch(torch.tensor(facts)),
+            preconditioners=[preconditioner],
+            smears=smears,
+            lasting=(batch(lasting[0][None]), batch(lasting[1][None])) if lasting else None,
+            sampling=grid.sampling(data.numbers),
+            lit=grid.lit.to(grid.device),
+            effort=1 if is_factored(rig, data) or isinstance(rig.operator, Fast) else 4,
         )

@@ -104,5 +104,8 @@ class LongMemory(nn.Module):
         for weights in self.parameters():
             weights.data.zero_()
 
+    def forward(self, differences: Tensor) -> Tensor:
+        return self.enter(differences)
+
     def maps(self, features: Tensor) -> Tensor:
         return functional.pixel_shuffle(self.leave(features).contiguous(), PATCH)

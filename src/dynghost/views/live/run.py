@@ -21,6 +21,7 @@ from dynghost.patterns.sources import Storage
 from dynghost.pipeline.camera import Reconstructor
 from dynghost.pipeline.reconstruction import take_options
 from dynghost.pipeline.simulation import stored_patterns
+from dynghost.precision import single_precision
 from dynghost.recordings import Recording
 from dynghost.recordings.growing import GrowingRecording
 from dynghost.recordings.recording import SUFFIXES
@@ -31,6 +32,7 @@ from dynghost.views.live.session import Session
 from dynghost.views.web import render
 
 
+@single_precision()
 def live(
     source: PathLike | None = None,
     patterns: Any = None,

@@ -1,0 +1,221 @@
+"""Flat streams, time stamps, and the sizes and scenes that a smooth prior finds hard."""
+
+import av
+import h5py
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw, ImageFont
+
+import dynghost
+from dynghost import InputError, Reconstructor
+
+COMPLETE = "hadamard:size=32,pairs=true"
+
+
+def mse(result, truth):
+    return np.mean((result.frames - truth) ** 2)
+
+
+def held(result, truth):
+    return np.mean(abs(result.frames - truth) <= 1.645 * result.std)
+
+
+def blob(times, size=16, speed=0.6):
+    """A closed form for the scene at any time."""
+    y, x = np.indices((size, size))
+    across = size / 4 + speed * np.asarray(times)[:, None, None]
+    return 0.1 + np.exp(-((y - size / 2) ** 2 + (x - across) ** 2) / (size / 2))
+
+
+def stream(patterns, times):
+    scenes = blob(times, patterns.shape[-1])
+    buckets = np.einsum("ihw,ihw->i", patterns[np.arange(len(times)) % len(patterns)], scenes)
+    return buckets + np.random.default_rng(0).normal(0, 0.02, len(times))
+
+
+@pytest.mark.parametrize("method", ["pinv", "admm", "gp", "unrolled"])
+@pytest.mark.parametrize(
+    "spec", ["stone:size=16", "random:size=16,count=250", "random:size=16,count=70"]
+)
+def test_a_window_need_not_divide_the_list(method, spec):
+    buckets = stream(dynghost.make_patterns(spec), (np.arange(1170) + 0.5) / 100 - 0.5)
+    result = dynghost.reconstruct(buckets, spec, method, window=100)
+    assert result.frames.shape == (12, 16, 16)
+    assert "the last frame has only 70" in result.notes[0]
+    truth = blob(np.arange(12))
+    assert mse(result, truth) < {"pinv": 0.9, "admm": 0.3}.get(method, 0.02) * truth.var()
+
+
+def test_a_window_keeps_pairs_together():
+    with pytest.raises(InputError, match="multiple of that"):
+        Reconstructor(COMPLETE, "pinv", window=101)
+    made = dynghost.simulate("shapes", "random:size=8,count=30,sets=4,pairs=true")
+    flat = dynghost.reconstruct(
+        made.buckets.ravel(), "random:size=8,count=120,pairs=true", "pinv", window=60
+    )
+    np.testing.assert_allclose(
+        flat.frames, dynghost.reconstruct(made, method="pinv").frames, atol=1e-5
+    )
+
+
+def test_uneven_time_stamps_are_used(command):
+    spec, rng = "random:size=16,count=500", np.random.default_rng(1)
+    pauses = np.where(rng.random(800) < 0.01, 60, 1)
+    times = pauses.cumsum() / 120
+    buckets, middles = stream(dynghost.make_patterns(spec), times), times.reshape(-1, 80).mean(1)
+    np.savetxt(
+        "log.csv", np.c_[1.7e9 + times, buckets], "%.6f", ",", header="stamp,volts", comments=""
+    )
+    words = ["log.csv", "--patterns", spec, "--window", 80, "--method", "gp", "--times", "stamp"]
+    for _ in range(2):  # It may replace its own result.
+        assert command("reconstruct", *words, "-o", "f.h5")[0] == 0
+    with h5py.File("f.h5") as file:
+        np.testing.assert_allclose(file["times"][()] - 1.7e9, middles, atol=1e-4)
+        error = np.mean((file["frames"][()] - blob(middles)) ** 2)
+    assert error < 0.5 * mse(dynghost.reconstruct(buckets, spec, "gp", window=80), blob(middles))
+    with pytest.raises(InputError, match="never fall"):
+        dynghost.reconstruct(buckets, spec, "gp", window=80, times=times[::-1])
+
+
+@pytest.mark.parametrize("method", ["gp", "unrolled"])
+def test_one_long_list_shows_the_scene_at_its_middle(method):
+    patterns = dynghost.make_patterns("random:size=16,count=1000")
+    result = dynghost.reconstruct(stream(patterns, np.linspace(0, 12, 1000)), patterns, method)
+    assert result.timing == "sequential"
+    assert mse(result, blob([6])[0]) < 0.1 * np.mean((blob(np.arange(13)).mean(0) - blob([6])) ** 2)
+    assert "--window" in result.notes[-1]
+    still = dynghost.reconstruct(stream(patterns, np.zeros(1000)), patterns, method)
+    assert (still.timing, any("--window" in note for note in still.notes)) == ("frozen", False)
+
+
+def sharp(name, size):
+    scene = np.zeros((size, size))
+    if name == "box":
+        scene[8:24, 8:24], scene[[5, 9, 20, 27], [7, 22, 12, 25]] = 0.1, 1
+    scene[4:-4, 4:-4:2] += name == "bars"
+    scene[0, 0] += name == "corner"
+    return scene
+
+
+@pytest.mark.parametrize("size", [32, 64])
+@pytest.mark.parametrize("method", ["gp", "unrolled"])
+def test_a_complete_set_keeps_points_and_lines(size, method):
+    spec = f"hadamard:size={size},pairs=true"
+    camera, inverse = Reconstructor(spec, method), Reconstructor(spec, "pinv")
+    for scene in (sharp(name, size) for name in ("box", "bars", "corner")):
+        exact = camera(dynghost.simulate(scene, spec).buckets)
+        np.testing.assert_allclose(exact.frames, scene, atol=2e-4)
+        assert exact.settings["method"] == "gp"
+        for snr in (50, 30):
+            buckets = dynghost.simulate(scene, spec, snr=snr).buckets
+            assert mse(camera(buckets), scene) < 1.05 * mse(inverse(buckets), scene)
+
+
+@pytest.mark.parametrize("method", ["gp", "unrolled"])
+def test_pairs_tell_the_noise_and_intervals_hold(method):
+    made, clean = (dynghost.simulate("shapes", COMPLETE, snr=snr) for snr in (50, None))
+    result = dynghost.reconstruct(made, method=method)
+    assert result.noise_std == pytest.approx(np.std(made.buckets - clean.buckets), rel=0.1)
+    assert 0.85 < held(result, made.truth) < 0.95
+
+
+@pytest.mark.parametrize("method", ["gp", "unrolled"])
+def test_intervals_hold_on_letters_under_part_of_a_large_set(method):
+    picture = Image.new("L", (128, 128), 25)
+    ImageDraw.Draw(picture).text((64, 64), "GHOST", 255, ImageFont.load_default(32), "mm")
+    made = dynghost.simulate(
+        np.asarray(picture) / 255, "hadamard:size=128,count=1638,pairs=true", snr=60
+    )
+    assert 0.85 < held(dynghost.reconstruct(made, method=method), made.truth) < 0.96
+
+
+def test_more_speckles_give_a_better_double_slit():
+    slits = np.zeros((32, 32))
+    slits[8:24, [12, 13, 18, 19]] = 1
+    made = (
+        dynghost.simulate(slits, f"speckle:size=32,count={n},grain=2.5", snr=40)
+        for n in (600, 2500, 10000)
+    )
+    errors = [mse(dynghost.reconstruct(each), slits) for each in made]
+    assert errors == sorted(errors, reverse=True)
+
+
+def test_motion_within_a_large_hadamard_frame_is_found():
+    spec, scene = (
+        "hadamard:size=128,count=1638,pairs=true",
+        {"motion": "linear", "speed": 3, "frames": 4},
+    )
+    frozen, moving = (
+        dynghost.simulate("shapes", spec, snr=60, timing=t, **scene)
+        for t in ("frozen", "sequential")
+    )
+    found = dynghost.reconstruct(moving)
+    assert (dynghost.reconstruct(frozen).timing, found.timing) == ("frozen", "sequential")
+    assert mse(found, moving.truth) < 0.9 * mse(
+        dynghost.reconstruct(moving, timing="frozen"), moving.truth
+    )
+
+
+@pytest.mark.parametrize("method", ["gp", "unrolled"])
+def test_a_video_schedule_is_sharper_than_one_set(method):
+    spec, errors = "hadamard:size=64,count=47", []
+    for patterns in (spec, f"{spec},order=video"):
+        made = dynghost.simulate("mixed", patterns, frames=40, snr=50, speed=0.05, seed=1)
+        errors.append(mse(dynghost.reconstruct(made, method=method), made.truth))
+    assert errors[1] < 0.6 * errors[0]
+
+
+@pytest.mark.parametrize("method", ["dgi", "pinv", "fista", "iht", "admm", "gp", "unrolled"])
+def test_a_float64_default_changes_nothing(method):
+    def run():
+        made = dynghost.simulate("shapes", "speckle:size=16,count=30,grain=2", snr=40, frames=3)
+        camera = Reconstructor(made.patterns, method)
+        results = camera(made.buckets), camera.push(made.buckets[0])
+        return [
+            (r.frames, r.std, r.misfit, r.doubts, dynghost.evaluate(made.truth, made))
+            for r in results
+        ]
+
+    expected = run()
+    torch.set_default_dtype(torch.float64)
+    try:
+        np.testing.assert_equal(run(), expected)
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_long_work_reports_its_progress():
+    made = dynghost.simulate(
+        "mixed", "stone:size=32,count=256,sets=4", frames=16, snr=60, speed=0.1
+    )
+    job, steps = Reconstructor(made.patterns).job(made.buckets), []
+    job.progress = steps.append
+    job.result()
+    assert sum(steps) == pytest.approx(16)
+    assert len(steps) > 10
+
+
+def test_measured_buckets_become_a_video_of_a_hand(data, command):
+    folder = data / "measured" / "stream"
+    spec = f"stone:size=128,order={folder / 'order_128.npz'}"
+    status, out, err = command(
+        "reconstruct",
+        folder / "hand_128.mat",
+        "--patterns",
+        spec,
+        "--window",
+        1024,
+        "-o",
+        "hand.mp4",
+    )
+    assert (status, err) == (0, "")
+    assert "64 frames of 128x128, 1024 patterns, method unrolled" in out
+    with av.open("hand.mp4") as video:
+        frames = np.array([frame.to_ndarray(format="gray") for frame in video.decode()], float)
+    # A bright palm before a dark wall, and fingers that come and go.
+    assert frames[:, 55:80, 65:90].mean() > 150 > 40 > frames[:, :10].mean()
+    assert (
+        np.ptp(frames[:, 20:90, 10:60], axis=0).mean() > 4 * np.ptp(frames[:, 118:], axis=0).mean()
+    )
