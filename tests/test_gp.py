@@ -24,23 +24,37 @@ def error(result, truth):
     return np.mean((result.frames - truth) ** 2)
 
 
-def textbook(rig, data, sequential):
-    """The posterior from matrices over all pixels, and leave-one-out by leaving one out."""
+def textbook(rig, data, sequential, faded=False):
+    """The posterior from matrices over all pixels, and leave-one-out by leaving one out.
+
+    `faded` has the scene cross-fade between the frames, as the iterative solvers do.
+    """
     pixels, seen = np.prod(rig.shape), data.seen.numpy().ravel()
     basis = idctn(np.eye(pixels).reshape(-1, *rig.shape), axes=(1, 2), norm="ortho").reshape(
         pixels, -1
     )
     prior = basis.T * rig.spectrum(PRIOR).numpy().ravel() @ basis
 
-    def in_time(lags):
-        r = np.sqrt(3) * abs(lags) / PRIOR.duration
+    def kernel(first, second):
+        r = np.sqrt(3) * abs(lags := first[:, None] - second) / PRIOR.duration
         return 0.7 * (1 + r) * np.exp(-r) + 0.3 * np.exp(-abs(lags) / 1000)
+
+    def in_time(first, second):
+        if not faded:
+            return kernel(first, second)
+        middles = data.frame_times.numpy()
+        knots = np.r_[middles[0] - 1, middles, middles[-1] + 1]
+        left, right = (
+            np.array([np.interp(t, knots, one) for one in np.eye(len(knots))])
+            for t in (first, second)
+        )
+        return left.T @ kernel(knots, knots) @ right
 
     rows = rig.schedule.operator.patterns[data.numbers.flatten()].flatten(1).double().numpy()[seen]
     b, times = data.values.numpy().ravel()[seen], data.times(sequential).numpy().ravel()[seen]
-    total = rows @ prior @ rows.T * in_time(times[:, None] - times)
+    total = rows @ prior @ rows.T * in_time(times, times)
     total += np.diag(rig.noise(PRIOR) * data.weights.numpy().ravel()[seen])
-    cross = np.stack([prior @ rows.T * in_time(t - times) for t in data.frame_times.numpy()])
+    cross = np.stack([prior @ rows.T * row for row in in_time(data.frame_times.numpy(), times)])
     variance = prior.diagonal() - np.einsum("tpi,ij,tpj->tp", cross, np.linalg.inv(total), cross)
     gains = np.linalg.solve(total[1:, 1:], total[1:, 0])
     first_out = (b[0] - gains @ b[1:]) / np.sqrt(total[0, 0] - gains @ total[1:, 0])
@@ -117,13 +131,16 @@ def test_the_direct_solvers_give_the_textbook_posterior(kind, spec, sequential, 
 def test_the_iterative_solvers_give_it_too(kind, spec, sequential, troubles, monkeypatch):
     monkeypatch.setattr(iterative, "TOLERANCE", 1e-4)
     monkeypatch.setattr(iterative, "_RANK_WORK", 1)
+    monkeypatch.setattr(iterative, "ITERATIONS", 2000)
     rig, data = measurements(spec, *troubles, frames=12)
-    solver, (mean, variance, *_) = kind(rig, data, sequential), textbook(rig, data, sequential)
+    solver, (mean, variance, *_) = (
+        kind(rig, data, sequential),
+        textbook(rig, data, sequential, True),
+    )
     solution = solver.solve(PRIOR, data.values)
     found = rig.frames(solution.mean(slice(None)))[0].flatten(1).numpy()
     assert solution.converged
-    # Under sequential timing they cross-fade between frames, where the textbook follows the kernel.
-    assert np.sqrt(np.mean((found - mean) ** 2)) < (0.03 if sequential else 1e-3) * mean.std()
+    assert np.sqrt(np.mean((found - mean) ** 2)) < 1e-3 * mean.std()
     assert float(solver.variance(PRIOR, 64).mean()) == pytest.approx(variance.mean(), rel=0.3)
 
 
@@ -212,7 +229,7 @@ def test_weak_noise_on_a_still_scene_is_found():
 
 
 def test_a_solve_that_does_not_converge_says_so(monkeypatch):
-    made = dynghost.simulate("mixed", "random:count=60,size=24,sets=20", frames=20, speed=0.05)
+    made = dynghost.simulate("mixed", "random:count=60,size=24,sets=40", frames=40, speed=0.05)
     assert not dynghost.reconstruct(made, method="gp").doubts
     monkeypatch.setattr(iterative, "ITERATIONS", 1)
     assert "didn't converge" in dynghost.reconstruct(made, method="gp").doubts[0]

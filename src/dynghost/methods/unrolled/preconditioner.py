@@ -13,7 +13,7 @@ from dynghost.model.cache import digest
 from dynghost.model.exposure import in_groups
 from dynghost.model.measurements import Measurements
 from dynghost.model.rig import Rig
-from dynghost.patterns import Fast
+from dynghost.patterns import Dense, Fast
 
 Preconditioner = Callable[[Tensor], Tensor]
 """Of one window's residuals, (T, M)."""
@@ -35,7 +35,7 @@ def precondition(
     """
     if is_factored(grid.rig, data):
         return _by_frame(grid, data, octaves[0], noise)
-    return _by_pattern(grid, data, octaves, noise)
+    return (_by_pattern if grid.rig.coherent else _by_mode)(grid, data, octaves, noise)
 
 
 def is_factored(rig: Rig, data: Measurements) -> bool:
@@ -96,53 +96,80 @@ def _by_frame(
 def _by_pattern(
     grid: WorkingGrid, data: Measurements, octaves: tuple[int, int], noise: Tensor
 ) -> tuple[Preconditioner, float]:
-    """Wᵀ (I − u uᵀ)² W: W whitens each pattern's buckets, and u takes out a frame's level.
-
-    Coherent patterns need the first, to tell what lasts; incoherent ones need the second.
-    """
+    """For coherent patterns: each one's buckets together, which tells what lasts."""
     numbers, places = data.numbers.unique(return_inverse=True)
+    own, lasting = (_errors(grid, numbers, octave, 0)[0] for octave in octaves)
+    floor, times = 1e-6 * float(own.max()) + 1e-12, data.times(False).flatten()
+    if octaves[0] == octaves[1]:
+        inverse = (data.seen / (own[places] + noise + floor)).float().to(grid.device)
+        return lambda residual: residual * inverse, floor
 
-    def energies(octave: int) -> tuple[Tensor, Tensor]:
-        def make() -> tuple[Tensor, Tensor]:
-            eigen = [torch.linalg.eigh(matrix.double()) for matrix in grid.correlations(octave)]
-            roots = ((axes * values.relu().sqrt()).T for values, axes in eigen)
-            patterns = grid.operator.subset(numbers).transformed(*roots)
-            level = torch.zeros(grid.shape, dtype=torch.float64)
-            level[-1, -1] = not grid.rig.coherent  # The last eigenvectors are the constant ones.
-            return patterns.energies(1 - level), patterns.forward(level)
+    def signal(patterns: Tensor, buckets: Tensor) -> Tensor:
+        lags = (times[buckets][:, None] - times[buckets][..., None]).abs()
+        soon, late = ((-lags / lifetime).exp() for lifetime in LIFETIMES)
+        brief = own[patterns, None, None] * ((lags == 0) + soon) / 8
+        return brief + lasting[patterns, None, None] * (1 + late) / 2
 
-        errors, levels = grid.rig.cache(("energies", grid.shape, octave, digest(numbers)), make)
-        return _NARROWER * errors, _NARROWER**0.5 * levels
-
-    (own, levels), (lasting, _) = map(energies, octaves)
-    floor = 1e-6 * float((own + levels.square()).max()) + 1e-12
-    if grid.rig.coherent and octaves[1] > octaves[0]:
-        blocks, times = Blocks(places.where(data.seen, -1).flatten()), data.times(False).flatten()
-
-        def signal(patterns: Tensor, buckets: Tensor) -> Tensor:
-            lags = (times[buckets][:, None] - times[buckets][..., None]).abs()
-            soon, late = ((-lags / lifetime).exp() for lifetime in LIFETIMES)
-            brief = own[patterns, None, None] * ((lags == 0) + soon) / 8
-            return brief + lasting[patterns, None, None] * (1 + late) / 2
-
-        factors = [factor.float() for factor in blocks.factor(signal, (noise + floor).flatten())]
-
-        def by_blocks(residual: Tensor) -> Tensor:
-            white = blocks.multiply(factors, residual.reshape(-1, 1).cpu())
-            return (
-                blocks.multiply(factors, white, adjoint=True).view_as(residual).to(residual.device)
-            )
-
-        return by_blocks, floor
-    whiten = data.seen * ((own + lasting)[places] / 2 + noise + floor).rsqrt()
-    size = (level := whiten * levels[places]).square().sum(1, keepdim=True)
-    level = level * ((1 - (1 + size).rsqrt()) / (size + 1e-30)).sqrt()
-    whiten, level = (part.float().to(grid.device) for part in (whiten, level))
+    blocks = Blocks(places.where(data.seen, -1).flatten())
+    factors = [factor.float() for factor in blocks.factor(signal, (noise + floor).flatten())]
 
     def apply(residual: Tensor) -> Tensor:
-        white = residual * whiten
-        for _ in range(2):
-            white = white - level * (level * white).sum(1, keepdim=True)
-        return white * whiten
+        white = blocks.multiply(factors, residual.reshape(-1, 1).cpu())
+        return blocks.multiply(factors, white, adjoint=True).view_as(residual).to(residual.device)
 
     return apply, floor
+
+
+def _by_mode(
+    grid: WorkingGrid, data: Measurements, octaves: tuple[int, int], noise: Tensor
+) -> tuple[Preconditioner, float]:
+    """W (I − U Uᵀ)² W, for a diagonal W. U takes out what a frame's strongest modes add.
+
+    Scrambled transforms have only one that stands out, the level. Speckle has hundreds.
+    """
+    numbers, places = data.numbers.unique(return_inverse=True)
+    shared = data.one_set and not data.lost
+    rank = 1 if isinstance(grid.operator, Fast) else 1024 if shared else 384
+    own, strong = _errors(grid, numbers, octaves[0], rank)
+    floor = 1e-6 * float((own + strong.square().sum(1)).max()) + 1e-12
+    rest = (own + _errors(grid, numbers, octaves[1], rank)[0])[places] / 2
+    whiten = data.seen * (rest + noise + floor).rsqrt()
+    whiten, directions = whiten.mean(0, keepdim=True) if shared else whiten, []
+    for weights, patterns in zip(whiten, places, strict=False):
+        modes = weights[:, None] * strong[patterns]
+        sizes, axes = torch.linalg.eigh(modes.T @ modes)
+        # Then I − U Uᵀ is (I + modes modesᵀ)^−½.
+        root = (1 + sizes.relu()).sqrt()
+        directions.append(modes.float() @ (axes * (root * (1 + root)).rsqrt()).float())
+    whiten, across = whiten.float().to(grid.device), torch.stack(directions).to(grid.device)
+
+    def apply(residual: Tensor) -> Tensor:
+        white = (residual * whiten).unflatten(0, (len(across), -1))
+        for _ in range(2):
+            white = white - white @ across @ across.mT
+        return white.flatten(0, 1) * whiten
+
+    return apply, floor
+
+
+def _errors(grid: WorkingGrid, numbers: Tensor, octave: int, rank: int) -> tuple[Tensor, Tensor]:
+    """What an error adds to these patterns' buckets.
+
+    Returns:
+        The variance (K,) from all but its `rank` strongest modes, and each of those: (K, rank).
+    """
+
+    def make() -> tuple[Tensor, Tensor]:
+        eigen = [torch.linalg.eigh(matrix.double()) for matrix in grid.correlations(octave)]
+        roots = ((axes * (values.relu() * _NARROWER**0.5).sqrt()).T for values, axes in eigen)
+        patterns = grid.operator.subset(numbers).transformed(*roots)
+        weak = torch.ones(grid.shape, dtype=torch.float64)
+        if isinstance(patterns, Dense):
+            top = patterns.matrix.norm(dim=0).topk(min(rank, weak.numel())).indices
+            weak.flatten()[top], strong = 0, patterns.matrix[:, top].double()
+        else:
+            weak[-1, -1] = not rank  # The last eigenvectors are the constant ones.
+            strong = patterns.forward(1 - weak)[:, None]
+        return patterns.energies(weak), strong
+
+    return grid.rig.cache(("energies", grid.shape, octave, rank, digest(numbers)), make)

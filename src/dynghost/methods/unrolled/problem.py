@@ -193,5 +193,5 @@ class Start:
             lasting=(batch(lasting[0][None]), batch(lasting[1][None])) if lasting else None,
             sampling=grid.sampling(data.numbers),
             lit=grid.lit.to(grid.device),
-            effort=1 if is_factored(rig, data) or isinstance(rig.operator, Fast) else 4,
+            effort=1 if is_factored(rig, data) or isinstance(rig.operator, Fast) else 2,
         )
