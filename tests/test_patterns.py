@@ -14,6 +14,8 @@ from dynghost.patterns.specs import FAMILIES
 @given(st.integers(3, 20), st.integers(3, 20), st.integers(1, 2))
 def test_adjoint_identity(family, height, width, count):
     count *= 4
+    if family == "stone":
+        height = width = 2 ** height.bit_length()
     operator = load_patterns(f"{family}:count={count},size={height}x{width}").operator
     generator = torch.Generator().manual_seed(count)
     frames = torch.randn(2, height, width, dtype=torch.float64, generator=generator)

@@ -37,7 +37,7 @@ def test_a_glitch_is_named(factor, sets, lost):
     buckets, camera = made.buckets, dynghost.Reconstructor(made.patterns, "gp")
     assert not camera(buckets).doubts
     buckets[20, 7] *= factor
-    assert "bucket 7 of frame 20" in camera(buckets).doubts[0]
+    assert "bucket 7 of frame 20" in camera(buckets).doubts[-1]
 
 
 def test_one_bad_sequence_is_named(made):

@@ -100,6 +100,8 @@ def glitches(posterior: Posterior) -> list[Doubt]:
         known = len(others) >= 4
         typical = others.nanquantile(0.75) if known else math.inf if posterior.rig.coherent else 0
         if size > _GLITCH and errors[frame, column] > _GLITCH * typical:
+            # It drags its neighbours along, and may stand out less than they do in its own frame.
+            frame, column = divmod(int(errors.nan_to_num().argmax()), data.count)
             number = data.first + frame
             return [
                 Doubt(Kind.GLITCH, f"bucket {column} of frame {number}", range(number, number + 1))

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dynghost import progress
-from dynghost.inference.checks import blank_stretches, glitches
+from dynghost.inference.checks import blank_stretches, glitches, holds_picture
 from dynghost.inference.choice import window_size
 from dynghost.inference.fitting import LONG_LIST
 from dynghost.inference.likelihood import GRID, SAMPLE, Fit
@@ -147,12 +147,15 @@ def guarded(
     frames, least = no_worse_than_inverse(posterior, found.frames, again)
     assert found.std
     assert found.misfit
-    std, misfit = found.std, cache(found.misfit)
+    std, misfit, kept = found.std, cache(found.misfit), posterior.lean()
 
     def widened() -> Tensor:
         squares = misfit().square().nan_to_num(1, 1)[None]
         excess = functional.avg_pool1d(squares, 9, 1, 4, count_include_pad=False)[0].sqrt()
         errors = std().mul_((excess / _FAIR_MISFIT).clamp(min=1)[:, None, None])
+        if not holds_picture(kept.rig, kept.data.brightest(8), kept.fit.prior):
+            pictures = again(kept.lean())  # Whatever they show is then invented.
+            errors = errors.hypot(pictures - pictures.median())
         return errors if least is None else errors.maximum(least)
 
     return replace(found, frames=frames, std=widened, misfit=lambda: misfit().clone())

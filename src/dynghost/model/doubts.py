@@ -72,4 +72,5 @@ def in_words(doubts: Sequence[Doubt], light: Sequence[float], first: int = 0) ->
         # The fault may lie late in the stretch before, which still held a picture.
         start = max(first, min(span.start - len(span) for span in spans))
         others.append(Doubt(Kind.PARTLY_BLANK, f"{start} and {max(s.stop for s in spans) - 1}"))
-    return {doubt.kind: str(doubt) for doubt in reversed(others)}
+    firsts = {doubt.kind: doubt for doubt in reversed(others)}
+    return {kind: str(firsts[kind]) for kind in Kind if kind in firsts}

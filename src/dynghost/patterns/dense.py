@@ -104,3 +104,6 @@ class _Stacked(NamedTuple):
         rows = buckets.reshape(-1, *self.patterns.shape[:2]).transpose(0, 1)
         frames = (rows @ self.patterns.flatten(2).to(buckets.dtype)).transpose(0, 1)
         return frames.reshape(*buckets.shape[:-1], *self.patterns.shape[2:])
+
+    def to(self, device: torch.device) -> Sampling:
+        return _Stacked(self.patterns.to(device))

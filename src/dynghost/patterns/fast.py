@@ -40,10 +40,11 @@ class Fast(Operator):
     def take(self, numbers: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         rows = self.transform.rows(self.places[numbers], dtype)
         patterns = (rows * self.phases[numbers, None, None].to(rows.dtype)).real
-        if self.background is not None:
-            patterns = patterns + self.background.to(patterns)
+        if self.background is None:
+            return patterns
+        patterns = patterns + self.background.to(patterns)
         # Rounding must not leave negative light in a dark fringe.
-        return patterns if self.signed else patterns.relu()
+        return patterns.masked_fill_(patterns.abs() < 4e-7 * self.phases.abs().max(), 0)
 
     def subset(self, numbers: Tensor) -> "Fast":
         transform, places = self.transform.narrowed(self.places[numbers])
@@ -123,7 +124,7 @@ class Fast(Operator):
 
     @cached_property
     def signed(self) -> bool:
-        return self.background is None or not self.background.allclose(self.background[0, 0])
+        return self.background is None
 
 
 def factorise(operator: Operator) -> Fast | None:

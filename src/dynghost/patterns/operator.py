@@ -25,6 +25,8 @@ class Sampling(Protocol):
 
     def adjoint(self, buckets: Tensor) -> Tensor: ...
 
+    def to(self, device: torch.device) -> "Sampling": ...
+
 
 class Operator(ABC):
     """A numbered list of patterns as a linear map, in the precision of its argument.
@@ -177,12 +179,15 @@ class _Picked(NamedTuple):
 
     def forward(self, frames: Tensor) -> Tensor:
         table = self.operator.forward(frames)
-        return table.gather(-1, self.numbers.to(table.device).expand(*table.shape[:-1], -1))
+        return table.gather(-1, self.numbers.expand(*table.shape[:-1], -1))
 
     def adjoint(self, buckets: Tensor) -> Tensor:
         table = buckets.new_zeros(*buckets.shape[:-1], self.operator.count)
-        places = self.numbers.to(table.device).expand_as(buckets)
+        places = self.numbers.expand_as(buckets)
         return self.operator.adjoint(table.scatter_add_(-1, places, buckets))
+
+    def to(self, device: torch.device) -> Sampling:
+        return _Picked(self.operator.to(device), self.numbers.to(device))
 
 
 def check_dense(name: str, shape: tuple[int, ...], way_out: str) -> None:

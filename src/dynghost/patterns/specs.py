@@ -36,6 +36,7 @@ MAX_SIDE = 8192
 MAX_COUNT = 2**20
 MAX_FAST_PIXELS = 2**22
 _RANDOM = (fibre, speckle, random_binary)
+_MAX_DRAWN = 2**40
 _HELD = 2**27
 """Random patterns of up to this many values are drawn once, and held."""
 _TRUTH = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}
@@ -130,6 +131,10 @@ def _build(
     if family in _RANDOM or order == "video":
         count = 188 if count is None else count
         check_number("count", count, 1, 16 * MAX_COUNT // sets, whole=True)
+        if family in _RANDOM and sets * count * shape[0] * shape[1] > _MAX_DRAWN:
+            raise InputError(
+                f"that is past the limit of {_MAX_DRAWN:,} values; lower count or size"
+            )
     elif count is not None:
         check_number("count", count, 1, 4 * MAX_FAST_PIXELS, whole=True)
     if family not in _RANDOM and shape[0] * shape[1] > MAX_FAST_PIXELS:

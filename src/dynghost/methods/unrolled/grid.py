@@ -49,11 +49,11 @@ class WorkingGrid:
 
     def sampling(self, numbers: Tensor) -> Sampling:
         """A on the device, for frames under these patterns, (T, M)."""
-        used, places = numbers.unique(return_inverse=True)
         return self.rig.cache(
             ("sampling", self.shape, self.device, digest(numbers)),
-            lambda: self.operator.subset(used).to(self.device).per_frame(places),
-            len(used) * self.lit.numel() // 4,
+            lambda: self.operator.per_frame(numbers).to(self.device),
+            len(numbers.unique())
+            * (self.lit.numel() // 4 if isinstance(self.operator, Dense) else 16),
         )
 
     def on_grid(self, coefficients: Tensor) -> Tensor:

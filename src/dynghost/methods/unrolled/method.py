@@ -6,6 +6,7 @@ from functools import cache
 
 import torch
 
+from dynghost.inference.checks import holds_picture
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.base import Estimate, Method, Stream
 from dynghost.methods.gp import GaussianProcess, GaussianStream, guarded
@@ -49,6 +50,7 @@ class UnrolledMethod(GaussianProcess):
         if reason := (run := self.run(posterior)).needless:
             return replace(super().estimate(posterior), stand_in=("gp", reason))
         # A run holds as much as its frames do, so the checks make their own.
+        scale = run.scale
         pictures, plain, kept = run.pictures(), self.checked(posterior, _ALL), posterior.lean()
 
         def doubts() -> list[Doubt]:
@@ -61,11 +63,11 @@ class UnrolledMethod(GaussianProcess):
         found = replace(
             plain,
             frames=pictures,
-            std=lambda: self.run(kept.lean()).std(),
+            std=lambda: (again := self.run(kept.lean())).std(not again.foreign),
             misfit=lambda: self.run(kept.lean()).misfit(),
             doubts=doubts,
         )
-        return guarded(found, posterior, lambda other: self.run(other, scale=run.scale).pictures())
+        return guarded(found, posterior, lambda other: self.run(other, scale=scale).pictures())
 
 
 class UnrolledStream(GaussianStream):
@@ -77,7 +79,11 @@ class UnrolledStream(GaussianStream):
         method = self.method
         if renewed:
             run = method.run(posterior)
-            self._needless, self._trusted = run.needless, cache(lambda: run.trusted)
+            self._needless, recent = (
+                run.needless,
+                (posterior.data.brightest(8), posterior.fit.prior),
+            )
+            self._trusted = cache(lambda: not run.foreign and holds_picture(method.rig, *recent))
             if (
                 len(posterior.data) == 1
                 or self._needless

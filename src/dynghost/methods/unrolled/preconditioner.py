@@ -111,11 +111,12 @@ def _by_pattern(
         return brief + lasting[patterns, None, None] * (1 + late) / 2
 
     blocks = Blocks(places.where(data.seen, -1).flatten())
-    factors = [factor.float() for factor in blocks.factor(signal, (noise + floor).flatten())]
+    factors = [f.float().to(grid.device) for f in blocks.factor(signal, (noise + floor).flatten())]
+    blocks.move(grid.device)
 
     def apply(residual: Tensor) -> Tensor:
-        white = blocks.multiply(factors, residual.reshape(-1, 1).cpu())
-        return blocks.multiply(factors, white, adjoint=True).view_as(residual).to(residual.device)
+        white = blocks.multiply(factors, residual.reshape(-1, 1))
+        return blocks.multiply(factors, white, adjoint=True).view_as(residual)
 
     return apply, floor
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dynghost import progress
-from dynghost.inference.checks import holds_picture, ordinary
+from dynghost.inference.checks import ordinary
 from dynghost.inference.choice import has_eigenvectors, window_size
 from dynghost.inference.noise import is_complete
 from dynghost.inference.posterior import Posterior
@@ -87,23 +87,17 @@ class Run:
         frames.mul_((self._gains(frames) * self.scale).float()[:, None, None])
         return blacken(frames, self.posterior.measured.values[0, self.start.frames])
 
-    @property
-    def trusted(self) -> bool:
-        """False if the scene is foreign to the model, or there is none."""
-        data, prior = self.posterior.data.brightest(8), self.posterior.fit.prior
-        return not self._foreign and holds_picture(self.rig, data, prior)
-
-    def std(self, trusted: bool | None = None) -> Tensor:
+    def std(self, trusted: bool) -> Tensor:
+        """(T, H, W). Unless `trusted`, whatever was drawn beyond gp's answer counts as error."""
         posterior = self.posterior
         std = enlarge(self.coarse[1], self.rig.shape).exp().mul_(abs(self.scale))
-        if self.trusted if trusted is None else trusted:
+        if trusted:
             return std
-        # Whatever the network drew beyond gp's answer is then its own invention.
         drawn = self.pictures() - self.rig.frames(self.start.coefficients)
         return std.maximum(posterior.std(self.start.frames)).hypot(drawn)
 
     def doubts(self) -> list[Doubt]:
-        if self._foreign:
+        if self.foreign:
             return [Doubt(Kind.UNSUITED, "it knows only objects on black")]
         held, _, ours, theirs = self._held_out()
         sizes = self.rig.select(self.start.data.numbers[0, held]).energies(
@@ -155,7 +149,7 @@ class Run:
         return held, run, ours, theirs
 
     @property
-    def _foreign(self) -> bool:
+    def foreign(self) -> bool:
         """True if a model of objects on black meets a scene without. Its buckets can still fit."""
         if not self.network.least_black:
             return False
