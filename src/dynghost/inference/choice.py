@@ -55,7 +55,11 @@ def window_size(rig: Rig, data: Measurements, sequential: bool) -> tuple[int, in
             return length, length // 2
     if data.one_set:
         length = _FACTORED // data.count
-        return (min(length, 16), 2) if length >= 4 else (min(16, 2**20 // data.count + 3), 2)
+        return (
+            (max(4, min(length * 2 // 3, 16)), 2)
+            if length >= 4
+            else (min(16, 2**20 // data.count + 3), 2)
+        )
     # Changing patterns add detail for as long as they are remembered.
     values = math.prod(rig.modes) * (16 if isinstance(rig.operator, Fast) else data.count)
     length = max(8, min(64, 2**26 // values, 2**19 // data.count))

@@ -72,20 +72,26 @@ class Cholesky(Solver):
         patterns, places = self._patterns
 
         def in_space() -> Tensor:
-            return patterns.gram(prior).index_select(0, places).index_select(1, places)
+            """The whole matrix, or where frames repeat it one frame's block."""
+            some = places[: self.data.count] if self.data.one_set and not self.data.lost else places
+            return patterns.gram(prior).index_select(0, some).index_select(1, some)
 
         def in_time() -> Tensor:
             steps = self._times.diff()
             if self.sequential and len(steps) and steps.allclose(steps[0]):  # A Toeplitz matrix.
                 lags = prior.correlation(torch.arange(-len(steps), len(steps) + 1) * steps[0])
-                return lags.unfold(0, len(self._times), 1).flip(0)
+                return lags.unfold(0, len(self._times), 1).flip(0).contiguous()
             if self.sequential:
                 return prior.correlation(self._times[:, None] - self._times)
             return self._reach(prior).index_select(0, self.data.seen.nonzero()[:, 0])
 
         def make() -> Tensor:
-            matrix = self.latest("space", prior.in_space, in_space)
-            matrix = matrix * self.latest("time", prior.in_time, in_time)
+            times, space = (
+                self.latest("time", prior.in_time, in_time),
+                self.latest("space", prior.in_space, in_space),
+            )
+            blocks = len(times) // len(space), len(space)
+            matrix = (times.view(*blocks, *blocks) * space[:, None]).view_as(times)
             matrix.diagonal().add_(self.noise(prior)[self.data.seen])
             return cholesky(matrix)
 

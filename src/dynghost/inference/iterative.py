@@ -23,7 +23,7 @@ ITERATIONS = 400
 _DRAWN_BUCKETS = 1024
 """Scenes are drawn until they have this many buckets, which tells their error to a few percent."""
 _POOLED = 64
-_RANK_WORK = 100
+_RANK_WORK = 50
 
 
 class Draw(NamedTuple):

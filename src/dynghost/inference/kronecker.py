@@ -1,7 +1,7 @@
 """One set of patterns and frozen frames: K is the Kronecker product of time and space."""
 
-from collections.abc import Callable
-from functools import cache, cached_property
+from collections.abc import Callable, Hashable
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -51,15 +51,19 @@ class Kronecker(Solver):
         # This runs a hundred times a sequence, on arrays so small that NumPy is the quicker.
         filled, lost = self._filled(buckets), self.data.lost
 
-        @cache
-        def turned(prior: Prior) -> tuple[Array, Array]:
-            (times, in_time), (values, in_space) = self._axes(prior)
-            return (in_time.T @ (filled @ in_space)).numpy(), np.outer(
-                times.numpy(), values.numpy()
-            )
+        by_space: dict[Hashable, Array] = {}
+        by_both: dict[Hashable, tuple[Array, Array]] = {}
 
         def evidence(prior: Prior) -> Evidence:
-            parts, signal = turned(prior._replace(noise=0))
+            if (key := (prior.in_space, prior.in_time)) not in by_both:
+                (times, in_time), (values, in_space) = self._axes(prior)
+                if key[0] not in by_space:
+                    by_space[key[0]] = (filled @ in_space).numpy()
+                by_both[key] = (
+                    in_time.numpy().T @ by_space[key[0]],
+                    times.numpy()[:, None] * values.numpy(),
+                )
+            parts, signal = by_both[key]
             total = signal + self.rig.noise(prior)
             weighted = parts / total
             quadratic, log_det = float(np.vdot(parts, weighted)), float(np.log(total).sum())

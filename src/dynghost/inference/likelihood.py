@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -102,6 +103,7 @@ class Likelihood:
                 return prior
 
 
+@lru_cache(maxsize=2**14)
 def moved(prior: Prior, name: str, steps: int) -> Prior:
     values = GRID[name]
     place = min(max(values.index(getattr(prior, name)) + steps, 0), len(values) - 1)
@@ -145,7 +147,9 @@ def in_time(rig: Rig, data: Measurements, sequential: bool = False) -> Likelihoo
             piece = piece.select(
                 torch.tensor([0, 1, 2, 4, 8, 16]).clamp(max=len(piece) - 1).unique()
             )
-        piece = piece.select(slice(None), _columns(piece, SAMPLE // len(piece)))
+        piece = piece.select(
+            slice(None), _columns(piece, (480 if spread else SAMPLE) // len(piece))
+        )
         solvers = [Cholesky(rig, piece, sequential, not data.one_set or piece.count < data.count)]
     return Likelihood(solvers, data.noise)
 
@@ -168,6 +172,11 @@ def _pieces(data: Measurements, length: int, most: int) -> list[Measurements]:
     """Up to `most` runs of `length` frames, spread over those that hold the most light."""
     if len(data) <= length:
         return [data]
+    if most == 1 and length > 1 and data.one_set:  # The run that changes as much as the mean does.
+        change = data.values.diff(dim=1).square().nanmean((0, 2)).nan_to_num(math.inf)
+        usual, runs = change[change < math.inf].mean(), change.unfold(0, length - 1, 1).mean(1)
+        start = int((runs - usual).abs().nan_to_num(math.inf).argmin())
+        return [data.select(slice(start, start + length))]
     starts = torch.arange(0, len(data) - length + 1, length)
     if len(starts) > most:
         light = data.light().unfold(0, length, length).sum(1)

@@ -1,5 +1,6 @@
 """A sequence under its fitted prior, solved window by window."""
 
+import copy
 import math
 from collections.abc import Callable
 from functools import cached_property
@@ -33,7 +34,7 @@ class Posterior:
     def __init__(self, rig: Rig, measured: Measurements, fit: Fit) -> None:
         self.rig, self.measured, self.fit = rig, measured, fit
         self.data = measured.with_values(measured.values - fit.offset) if fit.offset else measured
-        self._cover = list(windows(len(measured), *window_size(rig, measured, fit.sequential)))
+        self._cover = windows(len(measured), *window_size(rig, measured, fit.sequential))
         self._solutions: dict[int, Solution] = {}
 
     @classmethod
@@ -97,8 +98,8 @@ class Posterior:
 
     def lean(self) -> "Posterior":
         """A copy to keep for later checks, which holds no more than the buckets do."""
-        other = Posterior(self.rig, self.measured, self.fit)
-        other.alpha = self.alpha
+        other = copy.copy(self)
+        other.alpha, other._solutions = self.alpha, {}
         return other
 
     def _solver(self, window: int) -> Solver:

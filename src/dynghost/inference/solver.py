@@ -95,7 +95,7 @@ def cholesky(matrix: Tensor) -> Tensor:
     """The lower factor of a covariance, which rounding may have left slightly indefinite."""
     for jitter in (1e-14, 1e-12, 1e-10, 1e-8, 1e-6):
         matrix.diagonal(0, -2, -1).mul_(1 + jitter)
-        factor, failed = torch.linalg.cholesky_ex(matrix)
+        factor, failed = torch.linalg.cholesky_ex(matrix.mT)  # In LAPACK's own order.
         if not failed.any():
             break
     result: Tensor = factor

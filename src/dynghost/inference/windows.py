@@ -1,14 +1,16 @@
 """Long runs of frames go through in windows, which are cross-faded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 
+@lru_cache(maxsize=64)
 def windows(
     frames: int, length: int, overlap: int | None = None, shortest: bool = False
-) -> Iterator[tuple[slice, Tensor]]:
+) -> list[tuple[slice, Tensor]]:
     """Cover `frames` with windows, each with weights that cross-fade them.
 
     They are evenly spread, and overlap by at least `overlap` frames: by default, half.
@@ -29,8 +31,7 @@ def windows(
     total = torch.zeros(frames, dtype=torch.float64)
     for start in starts:
         total[start : start + length] += taper
-    for start in starts:
-        yield slice(start, start + length), taper / total[start : start + length]
+    return [(slice(k, k + length), taper / total[k : k + length]) for k in starts]
 
 
 class Fader:

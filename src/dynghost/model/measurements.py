@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -64,16 +65,16 @@ class Measurements:
     @cached_property
     def seen(self) -> Tensor:
         """(T, M): False for a lost bucket."""
-        return ~self.values.isnan().any(0)
+        return torch.from_numpy(~np.isnan(self.values.numpy()).any(0))
 
     @cached_property
     def lost(self) -> int:
-        return int((~self.seen).sum())
+        return self.seen.numel() - int(np.count_nonzero(self.seen.numpy()))
 
     @cached_property
     def one_set(self) -> bool:
         """True if every frame has the same patterns."""
-        return bool((self.numbers == self.numbers[0]).all())
+        return bool(((numbers := self.numbers.numpy()) == numbers[0]).all())
 
     @cached_property
     def noise(self) -> float | None:
@@ -102,6 +103,12 @@ class Measurements:
         self, frames: slice | Tensor, columns: slice | Tensor = slice(None)
     ) -> "Measurements":
         """Some of the frames, and of each the same places."""
+        if (
+            isinstance(frames, slice)
+            and isinstance(columns, slice)
+            and frames == columns == slice(None)
+        ):
+            return self
         start = frames.indices(len(self))[0] if isinstance(frames, slice) else int(frames[0])
         return Measurements(
             self.values[:, frames][..., columns],
@@ -120,7 +127,8 @@ class Measurements:
 
     def light(self) -> Tensor:
         """The RMS bucket of each frame, (T,); 0 where all are lost."""
-        return self.values.square().nanmean((0, 2)).sqrt().nan_to_num()
+        squares = np.nansum(self.values.numpy() ** 2, (0, 2)) / len(self.values)
+        return torch.from_numpy(np.sqrt(squares / np.maximum(self.seen.numpy().sum(1), 1)))
 
     def brightest(self, frames: int) -> "Measurements":
         """Up to this many frames, around the brightest."""

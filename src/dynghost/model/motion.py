@@ -91,11 +91,13 @@ def refine(frames: Tensor, lit: Tensor, shifts: Shifts) -> Shifts:
     return Shifts(path - path.mean(1, keepdim=True), frames.shape)
 
 
-def between(pairs: Tensor, lit: Tensor) -> Tensor:
+def between(pairs: Tensor, lit: Tensor, about: Tensor | None = None) -> Tensor:
     """The shift (S, 2) from the first of each pair of frames (S, 2, h, w) to the second."""
-    shifts = search(pairs, lit)
-    for _ in range(3):
-        shifts = refine(pairs, lit, shifts)
+    if about is None:
+        shifts = refine(pairs, lit, search(pairs, lit))
+    else:
+        shifts = Shifts(torch.stack([-about, about], 1) / 2, pairs.shape)
+    shifts = refine(pairs, lit, shifts)
     return shifts.offsets[:, 1] - shifts.offsets[:, 0]
 
 

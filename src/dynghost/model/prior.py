@@ -62,7 +62,7 @@ class Prior(NamedTuple):
 
     def time_modes(self, times: Tensor) -> tuple[Tensor, Tensor]:
         """The eigenvalues (K,) and eigenvectors (K, K) of the correlations between K times."""
-        return _time_modes(self.in_time, (times - times[0]).numpy().tobytes())
+        return _time_modes(self.in_time, ((array := times.numpy()) - array[0]).tobytes())
 
 
 @lru_cache(maxsize=2048)

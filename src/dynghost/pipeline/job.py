@@ -61,7 +61,7 @@ class Job:
         self.progress: Callable[[float], None] = lambda frames: None
         length = 1 if alone else min(max(_PIXELS // math.prod(shape[-2:]), 4 * _OVERLAP), 1024)
         overlap = 0 if alone or seamless else _OVERLAP
-        self._windows = list(windows(buckets.shape[1], length, overlap, shortest=True))
+        self._windows = windows(buckets.shape[1], length, overlap, shortest=True)
         self._estimates: list[Estimate] = []
         self._asked, self._remarks, self._done = dict(settings), list[str](), 0.0
 

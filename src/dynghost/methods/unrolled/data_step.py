@@ -31,7 +31,9 @@ def data_step(
     # What outlasts a frame has been seen by more patterns, so its error is finer.
     near, far = (problem.down, problem.across), problem.lasting if fading else None
     times = torch.arange(frames.shape[1], device=frames.device)
-    kernels = [(-(times[:, None] - times).abs() / lifetime).exp() for lifetime in LIFETIMES]
+    kernels = [
+        (-(times[:, None] - times).abs() / lifetime).exp() for lifetime in LIFETIMES[: len(fading)]
+    ]
 
     def smooth(fields: Tensor, correlations: tuple[Tensor, Tensor] | None = None) -> Tensor:
         down, across = correlations or near

@@ -122,7 +122,8 @@ class Stages(Network):
             out = unpadded(maps)
             frames = frames.addcmul(spread, out[0]).addcmul(_tanh(out[1]), 2 * typical * seen[1])
             sizes = [
-                (part - bias).sigmoid() * 2 for part, bias in zip(out[2:], (2, 1, 3), strict=False)
+                (out[2 + k] - bias).sigmoid() * 2
+                for k, bias in enumerate((2, 1, 3) * (stage < last))
             ]
             if remembers:
                 more = unpadded(cast(LongMemory, self.memories[stage]).maps(memory))

@@ -64,7 +64,7 @@ class Run:
         length, overlap = _WINDOW, 1
         if self.grid.long_memory and not data.one_set:
             length, overlap = window_size(self.rig, data, False)[0], 6
-        cover = list(windows(len(data), length, overlap, shortest=True))
+        cover = windows(len(data), length, overlap, shortest=True)
         # Windows that see the same patterns go through together, which keeps all cores busy.
         step = max(1, _BATCH // both[0, :_WINDOW].numel()) if data.one_set else 1
         for batch in (cover[k : k + step] for k in range(0, len(cover), step)):

@@ -19,6 +19,7 @@ class Smear:
 
     def __init__(self, grid: WorkingGrid, data: Measurements) -> None:
         self.grid, self.data, self._exposures = grid, data, dict[int, Exposure]()
+        self._steps: Tensor | None = None  # Each stage's frames refine those of the last.
 
     @torch.no_grad()
     def __call__(self, frames: Tensor) -> Tensor:
@@ -27,7 +28,7 @@ class Smear:
         if len(frames) == 1:
             return torch.zeros(data.seen.shape)
         pairs = frames.unfold(0, 2, 1).movedim(-1, 1)
-        steps = motion.between(pairs, self.grid.lit)
+        steps = self._steps = motion.between(pairs, self.grid.lit, self._steps)
         # Cross-fading stands for a move of up to about half a pixel.
         exposure = self._exposure(min(8, 2 ** math.ceil(math.log2(2 * steps.abs().max() + 0.5))))
         pair = (torch.searchsorted(data.frame_times, exposure.knots) - 1).clamp(0, len(pairs) - 1)
