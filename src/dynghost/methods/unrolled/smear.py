@@ -10,7 +10,7 @@ from dynghost.model import motion
 from dynghost.model.exposure import Exposure
 from dynghost.model.measurements import Measurements
 
-_WRONG = 0.1
+_WRONG = 0.22
 """About the share by which a smear is off. Chosen on validation digits at 2 to 50 px a frame."""
 
 
