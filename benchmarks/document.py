@@ -17,8 +17,9 @@ def load(name):
 
 
 def section(name):
-    if name == "machine":
-        versions, hardware = load("methods")["versions"], load("methods")["hardware"]
+    if name.startswith("machine"):
+        result = load(name.partition(":")[2] or "methods")
+        versions, hardware = result["versions"], result["hardware"]
         return (
             f"{hardware['cores']} cores of an {hardware['cpu']}, with Python {versions['python']} "
             f"and PyTorch {versions['torch']}"
@@ -30,7 +31,9 @@ def section(name):
 
 
 def page():
-    return re.sub(r"{{(\w+)}}", lambda m: section(m[1]), (HERE / "template.md").read_text("utf-8"))
+    return re.sub(
+        r"{{([\w:]+)}}", lambda m: section(m[1]), (HERE / "template.md").read_text("utf-8")
+    )
 
 
 def plot_peers():

@@ -52,6 +52,33 @@ def cost(options):
         yield method, *cells, f"{prepared:.2f}", f"{counter.get_total_flops() / 64e6:.0f}"
 
 
+def conditions(options):
+    def ms(spec, frames, **scene):
+        made = dynghost.simulate("shapes", spec, snr=50, frames=frames, sequences=10, **scene)
+        camera = dynghost.Reconstructor(made.patterns)
+        for buckets in made.buckets[:3]:
+            camera(buckets)
+        return 1e3 * np.median([seconds(lambda b=b: camera(b)) for b in made.buckets[3:]]) / frames
+
+    yield "The default, ms a frame", "Plain", "Under it", "Ratio"
+    moving, slow = {"motion": "linear", "speed": 3}, {"motion": "linear", "speed": 0.3}
+    for frames in (8, 32):
+        plain = ms("fibre", frames, **moving)
+        for name, how in (
+            ("2% lost", {"lost": 0.02}),
+            ("Sequential timing", {"timing": "sequential"}),
+        ):
+            other = ms("fibre", frames, **moving, **how)
+            yield f"{name}, {frames} frames", f"{plain:.1f}", f"{other:.1f}", f"{other / plain:.1f}"
+    plain, other = (ms(f"speckle:size=64,sets={sets}", 32, **slow) for sets in (1, 32))
+    yield (
+        "New speckle in each of 32 frames of 64×64",
+        f"{plain:.1f}",
+        f"{other:.1f}",
+        f"{other / plain:.1f}",
+    )
+
+
 def growth(options):
     yield "Speckle, 40 dB, ms a frame", "gp", "unrolled", "Prepare and first call, s"
     for count, size, frames in (
@@ -146,5 +173,5 @@ def training(options):
 
 
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (cost, growth, commands, live, training)}
+    PARTS = {part.__name__: part for part in (cost, conditions, growth, commands, live, training)}
     run(PARTS, parser(__doc__, PARTS).parse_args())

@@ -88,6 +88,7 @@ def clip(file, start, frames=64, size=128):
 def long(options):
     yield "PSNR, dB", "Method", *(name.split(".")[0] for name in CLIPS), "Mean", "ms a frame"
     clips = [clip(options.data / "video" / name, start) for name, start in CLIPS.items()]
+    shown = [np.stack(clips)]
     for title, spec in SCHEDULES.items():
         made = [dynghost.simulate(truth, spec, snr=50).buckets for truth in clips]
         for method in options.methods:
@@ -95,8 +96,16 @@ def long(options):
             found = np.stack([camera(buckets).frames for buckets in made])
             each = 1e3 * (time.perf_counter() - start) / sum(map(len, made))
             decibels = -10 * np.log10(np.square(found.clip(0, 1) - clips).mean((1, 2, 3)))
+            if method == "default" and title in list(SCHEDULES)[:2]:
+                shown.append(found)
             cells = (f"{value:.1f}" for value in (*decibels, decibels.mean()))
             yield title, f"`{method}`", *cells, f"{each:.0f}"
+    # Of the two clips whose licence asks only for credit, and which hold the most detail.
+    sheet = np.block([[frames[k, 32] for frames in shown] for k in (1, 2)])
+    picture = Image.fromarray((255 * sheet.clip(0, 1)).round().astype(np.uint8))
+    picture.resize([2 * side for side in picture.size], Image.Resampling.NEAREST).save(
+        options.output / "long.png"
+    )
 
 
 if __name__ == "__main__":

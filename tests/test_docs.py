@@ -74,7 +74,7 @@ def test_every_command_in_the_docs_parses_and_every_link_leads_somewhere(page):
 @pytest.mark.parametrize("page", ["README", "guide", "viewing", "planning"])
 def test_the_docs_examples_run(page, run):
     for line in commands_of(page):
-        if line != "demo":
+        if line != "demo" and "DATA/" not in line:  # Their own tests run those.
             run(line)
     if code := blocks(page, "python"):
         names = {}

@@ -8,7 +8,8 @@ from dynghost.detectors import Readings
 from dynghost.inference import iterative
 from dynghost.inference.blocks import Independent
 from dynghost.inference.cholesky import Cholesky
-from dynghost.inference.iterative import InBuckets, InModes
+from dynghost.inference.in_buckets import InBuckets
+from dynghost.inference.in_modes import InModes
 from dynghost.inference.kronecker import Kronecker
 from dynghost.model.measurements import Measurements
 from dynghost.model.prior import Prior
@@ -130,7 +131,7 @@ def test_the_direct_solvers_give_the_textbook_posterior(kind, spec, sequential, 
 )
 def test_the_iterative_solvers_give_it_too(kind, spec, sequential, troubles, monkeypatch):
     monkeypatch.setattr(iterative, "TOLERANCE", 1e-4)
-    monkeypatch.setattr(iterative, "_RANK_WORK", 1)
+    monkeypatch.setattr("dynghost.inference.in_buckets._RANK_WORK", 1)
     monkeypatch.setattr(iterative, "ITERATIONS", 2000)
     rig, data = measurements(spec, *troubles, frames=12)
     solver, (mean, variance, *_) = (

@@ -3,7 +3,8 @@
 import math
 
 from dynghost.inference.cholesky import Cholesky
-from dynghost.inference.iterative import InBuckets, InModes
+from dynghost.inference.in_buckets import InBuckets
+from dynghost.inference.in_modes import InModes
 from dynghost.inference.kronecker import Kronecker
 from dynghost.inference.solver import Solver
 from dynghost.model.cache import digest

@@ -92,7 +92,7 @@ class Posterior:
     def held_out(self) -> Tensor:
         """Each bucket's error when predicted without it, over its expected size: (T, C, M).
 
-        That is αᵢ / √Pᵢᵢ with P = (K + Σ)⁻¹ (Rasmussen and Williams, 2006, section 5.4.2).
+        That is αᵢ / √Pᵢᵢ with P = (K + Σ)⁻¹.
         """
         return self.alpha / (self.precision() * self.fit.amplitude).sqrt()[:, None]
 

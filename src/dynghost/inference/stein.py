@@ -16,8 +16,8 @@ def no_worse_than_inverse(
 ) -> tuple[Tensor, Tensor | None]:
     """Go from the plain inverse y toward the frames x only as far as that lowers the error.
 
-    With d = x − y and y's noise n, the best share is −E⟨n, d⟩ / ‖d‖². Stein's lemma (1981) gives
-    that without n, from how d answers a little more noise (Ramani, Blu and Unser, 2008).
+    With d = x − y and y's noise n, the best share is −E⟨n, d⟩ / ‖d‖². Stein's lemma gives
+    that without n, from how d answers a little more noise.
 
     Args:
         frames: (T, H, W), which are `estimate(posterior)`.

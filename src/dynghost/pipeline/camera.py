@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from dynghost import detectors
 from dynghost.detectors import Analog, Detector, Readings
 from dynghost.errors import InputError, check_number, choose, dimensions
 from dynghost.files.access import PathLike, input_files
-from dynghost.files.arrays import Array, as_array
+from dynghost.files.arrays import as_array
 from dynghost.inference.noise import noise_in_sums
 from dynghost.methods.base import Estimate, Method, Stream
 from dynghost.methods.catalogue import NETWORKS, SOLVERS, UNTRAINED, choose_solver
@@ -29,6 +28,13 @@ from dynghost.patterns import Schedule, load_patterns
 from dynghost.patterns.schedule import TIMINGS
 from dynghost.patterns.steps import mixing
 from dynghost.pipeline.job import Job
+from dynghost.pipeline.vetting import (
+    check_buckets,
+    check_range,
+    far_from_buckets,
+    saturation,
+    unknown,
+)
 from dynghost.precision import single_precision
 from dynghost.recordings import Reconstruction
 from dynghost.recordings.layout import for_schedule
@@ -128,7 +134,7 @@ class Reconstructor:
         row = torch.from_numpy(np.array(values, np.float64).reshape(1, -1))
         if not row.isnan().all():
             self.detector.check_readings(row, "buckets")
-            _check_range(row, "buckets", self.schedule)
+            check_range(row, "buckets", self.schedule)
         if self._stream is None:
             method, timing = self.method, self.timing
             self._stream = Stream(method, timing, 1) if self.stills else method.stream(timing)
@@ -137,7 +143,7 @@ class Reconstructor:
         found, self._pushed = self._in_own_units(self._stream.push(frame)), self._pushed + 1
         before, self._unseen = self._unseen, not frame.seen.any()
         guessed = before and self._unseen
-        found, recent = _unknown(found, torch.tensor([guessed])), list(self._stream.recent)
+        found, recent = unknown(found, torch.tensor([guessed])), list(self._stream.recent)
         std, misfit = (
             part and single_precision()(lambda f=part: f()[0].numpy())
             for part in (found.std, found.misfit)
@@ -148,7 +154,7 @@ class Reconstructor:
             light = [float(each.light()) for each in recent]
             own = in_words(found.doubts(), light, recent[0].first).values()
             return [
-                *_saturation(row, self.detector),
+                *saturation(row, self.detector),
                 *[str(Doubt(Kind.NO_BUCKETS))] * guessed,
                 *own,
             ]
@@ -189,14 +195,14 @@ class Reconstructor:
             found = self.from_readings(
                 readings, frames.start, None if in_frames is None else in_frames[sequence, frames]
             )
-            return _unknown(found, _far_from_buckets(readings.values))
+            return unknown(found, far_from_buckets(readings.values))
 
         alone = (self.stills if stills is None else stills) and not self.method.frame_by_frame
         shape = (*values.shape[:-1], *self.schedule.shape)
         job = Job(solve, checked, shape, self.settings, alone, self.method.frame_by_frame)
         job.notes, job.sources, job.times = notes, list(self.sources), stamps
-        job.warnings += _saturation(checked, self.detector)
-        if len(guessed := _far_from_buckets(checked).nonzero()):
+        job.warnings += saturation(checked, self.detector)
+        if len(guessed := far_from_buckets(checked).nonzero()):
             job.warnings.append(f"from frame {int(guessed[0, 1])}, {Doubt(Kind.NO_BUCKETS)}")
         return job
 
@@ -255,37 +261,6 @@ def analog_options(
     return found
 
 
-def check_buckets(buckets: Array, name: str, schedule: Schedule, detector: Detector) -> Tensor:
-    """Buckets (..., M) as (S, T, M) float64, if they can be reconstructed."""
-    values = torch.from_numpy(np.array(buckets, np.float64, order="C", ndmin=3))
-    detector.check_readings(values, name)
-    light = detector.read(values).values
-    if light.isnan().all():
-        cause = "NaN" if values.isnan().all() else "lost or saturated"
-        raise InputError(f"{name}: every bucket is {cause}; check the recording and the detector")
-    _check_range(light, name, schedule)
-    return values
-
-
-def _check_range(light: Tensor, name: str, schedule: Schedule) -> None:
-    if light.nan_to_num().abs_().max() > 1e30 * schedule.operator.rms:
-        raise InputError(f"{name}: is over 1e30 times the patterns; check the units of both")
-
-
-def _far_from_buckets(buckets: Tensor) -> Tensor:
-    """(..., T, M) → (..., T): True where a frame and both its neighbours have no bucket."""
-    lost = functional.pad(buckets.isnan().all(-1), (1, 1), value=True)
-    return lost.unfold(-1, 3, 1).all(-1)
-
-
-def _unknown(found: Estimate, frames: Tensor) -> Estimate:
-    """With an infinite `std` in these frames: no prior holds across a long gap."""
-    std = found.std
-    if std is None or not frames.any():
-        return found
-    return replace(found, std=lambda: std().masked_fill(frames[:, None, None], math.inf))
-
-
 def _choose(
     method: str | None, model: PathLike | Model | None, solving: dict[str, Any]
 ) -> tuple[dict[str, Any], Callable[[Schedule], Method], bool]:
@@ -332,9 +307,3 @@ def _flat_field(blank: Reconstructor, flat: Any) -> Tensor:
     if peak == 0:
         raise InputError("flat: holds no light; record a blank scene with the source on")
     return torch.where(light / peak > _LEAST_LIGHT, 1 / light, 0).float()
-
-
-def _saturation(buckets: Tensor, detector: Detector) -> list[str]:
-    saturated = detector.read(buckets).values.isnan() & ~buckets.isnan()
-    worst = float(saturated.sum(-1).max()) / buckets.shape[-1]
-    return [str(Doubt(Kind.SATURATED, f"{worst:.0%}"))] if worst > 0.1 else []

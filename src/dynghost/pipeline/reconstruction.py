@@ -16,8 +16,9 @@ from dynghost.files.arrays import Array, is_path
 from dynghost.patterns import Schedule
 from dynghost.patterns.polarity import buckets_say_negative
 from dynghost.patterns.sources import Fit, Storage, read_patterns
-from dynghost.pipeline.camera import Reconstructor, analog_options, check_buckets
+from dynghost.pipeline.camera import Reconstructor, analog_options
 from dynghost.pipeline.job import Job
+from dynghost.pipeline.vetting import check_buckets
 from dynghost.precision import single_precision
 from dynghost.recordings import Reconstruction, Recording
 from dynghost.recordings.channels import Channels

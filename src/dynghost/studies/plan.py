@@ -30,6 +30,7 @@ _FAMILIES: dict[str, Callable[[int], str]] = {
     "fibre": lambda count: f"fibre:count={count}",
     "random": lambda count: f"random:count={count}",
     "hadamard": lambda count: f"hadamard:count={count // 2},pairs=true",
+    "video": lambda count: f"hadamard:count={count // 2},pairs=true,order=video",
     "fourier": lambda count: f"fourier:count={count}",
 }
 _MAX_POINTS = 10_000
@@ -115,8 +116,8 @@ def plan(
 
 def arriving(schedule: Schedule, scenes: Tensor, budget: float) -> tuple[Tensor, float]:
     """The photons at the detector when `budget` fall on the scene, and the lamp's factor."""
-    lamp = budget / float(schedule.operator.totals.sum())
-    return schedule.operator.forward(scenes.double()).relu() * lamp, lamp
+    lamp = budget * schedule.sets / float(schedule.operator.totals.sum())
+    return torch.stack([schedule.forward(scene.double()) for scene in scenes]).relu() * lamp, lamp
 
 
 def _sweep(

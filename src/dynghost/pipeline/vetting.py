@@ -1,0 +1,53 @@
+"""What is wrong with buckets whatever the method: their range, saturation and long gaps."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dynghost.detectors import Detector
+from dynghost.errors import InputError
+from dynghost.files.arrays import Array
+from dynghost.methods.base import Estimate
+from dynghost.model.doubts import Doubt, Kind
+from dynghost.patterns import Schedule
+
+
+def check_buckets(buckets: Array, name: str, schedule: Schedule, detector: Detector) -> Tensor:
+    """Buckets (..., M) as (S, T, M) float64, if they can be reconstructed."""
+    values = torch.from_numpy(np.array(buckets, np.float64, order="C", ndmin=3))
+    detector.check_readings(values, name)
+    light = detector.read(values).values
+    if light.isnan().all():
+        cause = "NaN" if values.isnan().all() else "lost or saturated"
+        raise InputError(f"{name}: every bucket is {cause}; check the recording and the detector")
+    check_range(light, name, schedule)
+    return values
+
+
+def check_range(light: Tensor, name: str, schedule: Schedule) -> None:
+    if light.nan_to_num().abs_().max() > 1e30 * schedule.operator.rms:
+        raise InputError(f"{name}: is over 1e30 times the patterns; check the units of both")
+
+
+def far_from_buckets(buckets: Tensor) -> Tensor:
+    """(..., T, M) → (..., T): True where a frame and both its neighbours have no bucket."""
+    lost = functional.pad(buckets.isnan().all(-1), (1, 1), value=True)
+    return lost.unfold(-1, 3, 1).all(-1)
+
+
+def unknown(found: Estimate, frames: Tensor) -> Estimate:
+    """With an infinite `std` in these frames: no prior holds across a long gap."""
+    std = found.std
+    if std is None or not frames.any():
+        return found
+    return replace(found, std=lambda: std().masked_fill(frames[:, None, None], math.inf))
+
+
+def saturation(buckets: Tensor, detector: Detector) -> list[str]:
+    saturated = detector.read(buckets).values.isnan() & ~buckets.isnan()
+    worst = float(saturated.sum(-1).max()) / buckets.shape[-1]
+    return [str(Doubt(Kind.SATURATED, f"{worst:.0%}"))] if worst > 0.1 else []
