@@ -62,12 +62,10 @@ def conditions(options):
 
     yield "The default, ms a frame", "Plain", "Under it", "Ratio"
     moving, slow = {"motion": "linear", "speed": 3}, {"motion": "linear", "speed": 0.3}
+    troubles = {"2% lost": {"lost": 0.02}, "Sequential timing": {"timing": "sequential"}}
     for frames in (8, 32):
         plain = ms("fibre", frames, **moving)
-        for name, how in (
-            ("2% lost", {"lost": 0.02}),
-            ("Sequential timing", {"timing": "sequential"}),
-        ):
+        for name, how in troubles.items():
             other = ms("fibre", frames, **moving, **how)
             yield f"{name}, {frames} frames", f"{plain:.1f}", f"{other:.1f}", f"{other / plain:.1f}"
     plain, other = (ms(f"speckle:size=64,sets={sets}", 32, **slow) for sets in (1, 32))

@@ -219,3 +219,77 @@ def test_measured_buckets_become_a_video_of_a_hand(data, command):
     assert (
         np.ptp(frames[:, 20:90, 10:60], axis=0).mean() > 4 * np.ptp(frames[:, 118:], axis=0).mean()
     )
+
+
+@pytest.mark.parametrize("spec", [COMPLETE, "random:size=32,count=200,pairs=true"])
+def test_pairs_survive_unequal_arms_and_room_light(spec):
+    made = dynghost.simulate("shapes", spec, snr=60, frames=4)
+    camera, uneven = Reconstructor(spec, "gp"), made.buckets.copy()
+    uneven[:, 1::2] *= 0.98
+    common = (
+        np.random.default_rng(0).normal(0, 0.1 * uneven.mean(), uneven[:, ::2].shape).repeat(2, 1)
+    )
+    plain = mse(camera(made.buckets), made.truth)
+    assert mse(camera(uneven / 0.99), made.truth) < 1.3 * plain + 1e-5
+    lit = camera(made.buckets + common)
+    assert mse(lit, made.truth) < 1.3 * plain
+    assert not lit.noise_std > 0.02 * uneven.mean()
+
+
+def test_parts_of_a_coarse_to_fine_list_do_not_fade_and_take_a_flat():
+    spec, times = "hadamard:size=16,pairs=true", np.arange(2048) / 128 - 0.5
+    patterns = dynghost.make_patterns(spec)
+    buckets, truth = stream(patterns, times / 10), blob(np.arange(16) / 10)
+    for flat in (None, patterns.sum((1, 2))):
+        result = dynghost.reconstruct(buckets, spec, window=128, flat=flat)
+        assert mse(result, truth) < 0.02 * truth.var()
+    assert "order=video" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize(
+    ("spec", "window"),
+    [("hadamard:size=32,count=100,order=video", None), ("hadamard:size=32,count=200", 600)],
+)
+def test_repeated_patterns_leave_the_misfit_near_one(spec, window):
+    buckets = dynghost.simulate(blob(np.arange(24), 32, 0.3), spec, snr=50).buckets
+    result = dynghost.reconstruct(buckets, spec, window=window)
+    assert 0.3 < np.nanmedian(result.misfit) < 2
+    assert not result.doubts
+
+
+def test_a_stamp_for_each_frame_keeps_the_timing():
+    patterns = dynghost.make_patterns("random:size=16,count=200")
+    buckets = stream(patterns, (np.arange(1200) + 0.5) / 100)
+    expected = dynghost.reconstruct(buckets, patterns, "gp")
+    assert expected.timing == "sequential"
+    for shape in (-1, (6, 200)):
+        found = dynghost.reconstruct(
+            buckets.reshape(shape), patterns, "gp", times=np.arange(6) / 30
+        )
+        np.testing.assert_allclose(found.frames, expected.frames, atol=1e-4)
+
+
+def test_a_row_that_a_steady_clock_skips_is_lost_though_the_times_are_named(command):
+    times = np.arange(768) / 64
+    rows = np.c_[times, stream(dynghost.make_patterns("stone:size=16"), times)]
+    np.savetxt("log.csv", np.delete(rows, 300, 0), "%.6f", ",", header="time,volts", comments="")
+    found = dynghost.reconstruct("log.csv", "stone:size=16", "gp", window=64, times="time")
+    assert mse(found, blob(found.times)) < 0.03 * blob(found.times).var()
+    assert "12x64" in command("info", "log.csv", "--patterns", "stone:size=16", "--window", 64)[1]
+
+
+def test_a_cut_off_measurement_and_a_trace_are_not_replaced(command, recording, tmp_path):
+    recording.save("r.h5")
+    (tmp_path / "cut.h5").write_bytes((tmp_path / "r.h5").read_bytes()[:-100])
+    np.save("trace.npy", recording.buckets.ravel())
+    for name in ("cut.h5", "trace.npy"):
+        before = (tmp_path / name).read_bytes()
+        assert command("reconstruct", "r.h5", "--method", "dgi", "-o", name)[0] == 1
+        assert (tmp_path / name).read_bytes() == before
+
+
+def test_pairs_are_counted_under_sequential_timing():
+    made = dynghost.simulate(
+        "shapes", "hadamard:size=16,pairs=true", detector="snspd", timing="sequential"
+    )
+    assert made.buckets.min() == 0

@@ -12,6 +12,8 @@ from dynghost.cli.options import option, say
 def info(
     file: Annotated[str, typer.Argument(help="A file, folder, spec or model.", metavar="FILE")],
     patterns: Annotated[str | None, option(options.PATTERNS_HELP)] = None,
+    window: lab.Window = None,
+    times: lab.Times = None,
     column: lab.Column = None,
     trigger: lab.Trigger = None,
     edge: lab.Edge = None,

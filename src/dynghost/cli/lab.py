@@ -7,6 +7,13 @@ from dynghost.cli.options import option
 Column = Annotated[
     str | None, option("The buckets' column: its name, or its number from 1.", metavar="NAME")
 ]
+Window = Annotated[
+    int | None,
+    option("Make frames of this many buckets from a stream; the patterns repeat.", metavar="N"),
+]
+Times = Annotated[
+    str | None, option("A column, variable or file of the buckets' time stamps.", metavar="NAME")
+]
 Trigger = Annotated[
     str | None, option("Cut a raw trace at the edges of this column.", metavar="NAME")
 ]

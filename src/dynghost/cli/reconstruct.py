@@ -49,14 +49,8 @@ def reconstruct(
     timing: Annotated[
         str, option("frozen, sequential, or auto: whichever fits better.", metavar="NAME")
     ] = "auto",
-    window: Annotated[
-        int | None,
-        option("Make frames of this many buckets from a stream; the patterns repeat.", metavar="N"),
-    ] = None,
-    times: Annotated[
-        str | None,
-        option("A column, variable or file of the buckets' time stamps.", metavar="NAME"),
-    ] = None,
+    window: lab.Window = None,
+    times: lab.Times = None,
     column: lab.Column = None,
     trigger: lab.Trigger = None,
     edge: lab.Edge = None,

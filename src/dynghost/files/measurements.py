@@ -6,21 +6,29 @@ from pathlib import Path
 RESULT_NAMES = {"frames", "std", "misfit", "times", "patterns"}
 """The arrays that results and exported patterns hold."""
 _SIMULATED = {"buckets", "truth"}
+_SIGNATURES = (b"\x89HDF", b"PK", b"MATLAB", b"\x93NUMPY")
 
 
 def may_be_measured(path: Path) -> bool:
     """True for an HDF5, .npz or MAT-file that is neither a result nor a simulation.
 
-    Other formats have no names in them, so nothing tells their results from measurements.
+    Also for a .npy of a trace or table that no result could be. Other formats have no names in
+    them, so nothing tells their results from measurements.
     """
-    if path.suffix.lower() not in (".h5", ".hdf5", ".npz", ".mat") or not path.is_file():
+    if path.suffix.lower() not in (".h5", ".hdf5", ".npz", ".mat", ".npy") or not path.is_file():
         return False
     try:
+        with path.open("rb") as file:
+            if not file.read(8).startswith(_SIGNATURES):
+                return False
+        if path.suffix.lower() == ".npy":
+            import numpy as np
+
+            stored = np.load(path, mmap_mode="r")
+            return bool(stored.ndim < 2 or (stored.ndim == 2 and stored.dtype != np.float32))
         names = _names(path)
-    except PermissionError:
+    except Exception:  # Results are written whole, so a damaged file is a measurement cut short.
         return True
-    except Exception:  # Nothing can be read from a damaged file.
-        return False
     simulated = (
         path.suffix.lower() in (".h5", ".hdf5")
         and names - {"patterns", "rows", "pixels"} == _SIMULATED

@@ -34,6 +34,8 @@ def fit_sequence(rig: Rig, data: Measurements, timing: str, offset: bool = True)
     if not data.light().any():
         return Fit(Prior(), (data.noise or 0) / rig.noise(Prior()))
     plain, solver = _fit_prior(rig, data, timing)
+    if data.at_most and _has_less_noise(rig, data, plain, solver):
+        return fit_sequence(rig, data.without_noise(), timing, offset)._replace(less_noise=True)
     found, error = plain, math.inf
     for attempt in range(5 * offset):
         more, error = _offset(solver, found)
@@ -43,7 +45,20 @@ def fit_sequence(rig: Rig, data: Measurements, timing: str, offset: bool = True)
         found, solver = _fit_prior(rig, data.with_values(data.values - total), timing)
         found = found._replace(offset=total)
     sure = _SURE_IF_COMPLETE if data.count >= math.prod(rig.shape) else _SURE
-    return found if abs(found.offset) > sure * error else plain
+    # Pairs leave a little, where their two arms differ. If it is nearly all, it is a corner pixel.
+    little = not rig.schedule.differenced or 2 * found.offset**2 < data.values.square().nanmean()
+    return found if little and abs(found.offset) > sure * error else plain
+
+
+def _has_less_noise(rig: Rig, data: Measurements, fit: Fit, sample: System) -> bool:
+    """True if the buckets, or a complete set's inverse, scatter far less than `data` says."""
+    if not data.noise or fit.prior.noise == GRID["noise"][0]:
+        return False
+    quadratic, _, count = sample.likelihood(sample.data.values)(fit.prior)
+    ceiling = noise_ceiling(rig, data)
+    if ceiling and 0 < ceiling.variance < data.noise / 2:
+        return True
+    return quadratic / fit.amplitude < count * (1 - max(0.2, 4 * math.sqrt(2 / max(count, 1))))
 
 
 def fit_space(likelihood: Likelihood, shorten: bool = False) -> Prior:
@@ -100,6 +115,15 @@ def _fit_prior(rig: Rig, data: Measurements, timing: str) -> tuple[Fit, System]:
     return found, likelihood.solvers[0]
 
 
+def misses_coarse(rig: Rig, data: Measurements) -> bool:
+    """True if most frames are blind to the scene's level, as parts of one long list may be."""
+    if data.one_set or not rig.coherent:
+        return False
+    numbers, places = data.numbers.unique(return_inverse=True)
+    levels = rig.select(numbers).totals.abs()[places].amax(1)
+    return bool((levels > levels.max() / 2).double().mean() < 0.6)
+
+
 def _solver(rig: Rig, data: Measurements, fit: Fit) -> System:
     window = data.select(slice(window_size(rig, data, fit.sequential)[0]))
     return choose_solver(rig, window, fit.prior, fit.sequential)
@@ -112,7 +136,9 @@ def _fit_time(likelihood: Likelihood, prior: Prior, data: Measurements) -> Prior
     if prior.duration == 0:
         prior = prior._replace(duration=4.0, time_smoothness=1.5)
     prior = likelihood.climb(prior, duration=2, noise=4, time_smoothness=1)
-    if not data.one_set:
+    if misses_coarse(likelihood.rig, data):  # With a mean of 0, frames would fade in between.
+        prior = likelihood.climb(prior._replace(still=GRID["still"][4]), noise=4, duration=1)
+    elif not data.one_set:
         prior = likelihood.climb(prior, still=1, duration=1, noise=4)
     if isinstance(solver, Kronecker) or likelihood.rig.coherent:
         if prior.noise <= GRID["noise"][16]:

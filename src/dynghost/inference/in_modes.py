@@ -89,7 +89,7 @@ class InModes(Iterative):
         return self.latest("gains", prior, make)
 
     def _crowding(self, prior: Prior) -> float:
-        """The factor by which the unresolved modes add to the noise, if the patterns were random."""
+        """The factor by which unresolved modes would add to the noise of random patterns."""
 
         def make() -> float:
             gains, buckets = self._gains(prior).flatten().float(), int(self.data.seen.sum())

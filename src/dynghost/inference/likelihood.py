@@ -40,6 +40,7 @@ class Fit(NamedTuple):
         sequential: The scene moves while a frame's patterns are shown.
         offset: A constant in the buckets.
         noise_seen: The noise stands out from the detail that the patterns miss, or was given.
+        less_noise: The measurements' variance was only a bound, and the noise is far below it.
         hidden_error: The variance that noise which can't be seen may add to a pixel.
         cost: −2 log p of the sample that it was fitted on.
     """
@@ -49,6 +50,7 @@ class Fit(NamedTuple):
     sequential: bool = False
     offset: float = 0.0
     noise_seen: bool = True
+    less_noise: bool = False
     hidden_error: float = 0.0
     cost: float = 0.0
 

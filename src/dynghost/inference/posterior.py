@@ -32,6 +32,7 @@ class Posterior:
     """
 
     def __init__(self, rig: Rig, measured: Measurements, fit: Fit) -> None:
+        measured = measured.without_noise() if fit.less_noise else measured
         self.rig, self.measured, self.fit = rig, measured, fit
         self.data = measured.with_values(measured.values - fit.offset) if fit.offset else measured
         self._cover = windows(len(measured), *window_size(rig, measured, fit.sequential))

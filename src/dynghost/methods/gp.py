@@ -57,7 +57,7 @@ class GaussianProcess(Method):
         return parts[0] if len(parts) == 1 else _joined(parts)
 
     def fit(self, data: Measurements, timing: str) -> Posterior:
-        return Posterior.fitted(self.rig, data, timing, not self.schedule.differenced)
+        return Posterior.fitted(self.rig, data, timing)
 
     def estimate(self, posterior: Posterior) -> Estimate:
         found = self.plain(posterior, slice(None))

@@ -23,6 +23,7 @@ class Measurements:
         frame_times: When the pictures are asked for, (T,), in frames.
         delays: When each bucket was taken, after its frame's time: (T, M), in frames.
         first: The first frame's number in its recording.
+        at_most: `variance` may hold noise that these buckets are free of.
     """
 
     values: Tensor
@@ -31,6 +32,7 @@ class Measurements:
     frame_times: Tensor
     delays: Tensor
     first: int = 0
+    at_most: bool = False
 
     @classmethod
     def of(
@@ -48,11 +50,15 @@ class Measurements:
     @classmethod
     def join(cls, parts: list["Measurements"]) -> "Measurements":
         """Runs of frames, one after another."""
-        columns = zip(
-            *((p.variance, p.numbers, p.frame_times, p.delays) for p in parts), strict=True
+        variances = [part.variance for part in parts if part.variance is not None]
+        return replace(
+            parts[0],
+            values=torch.cat([part.values for part in parts], 1),
+            variance=torch.cat(variances) if len(variances) == len(parts) else None,
+            numbers=torch.cat([part.numbers for part in parts]),
+            frame_times=torch.cat([part.frame_times for part in parts]),
+            delays=torch.cat([part.delays for part in parts]),
         )
-        joined = [None if any(t is None for t in c) else torch.cat(c) for c in columns]
-        return cls(torch.cat([p.values for p in parts], 1), *joined, parts[0].first)  # type: ignore[arg-type,call-arg]
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -117,13 +123,17 @@ class Measurements:
             self.frame_times[frames],
             self.delays[frames][:, columns],
             self.first + start,
+            self.at_most,
         )
 
     def with_values(self, values: Tensor) -> "Measurements":
         return replace(self, values=values)
 
     def with_noise(self, variance: float) -> "Measurements":
-        return replace(self, variance=torch.full_like(self.delays, variance))
+        return replace(self, variance=torch.full_like(self.delays, variance), at_most=False)
+
+    def without_noise(self) -> "Measurements":
+        return replace(self, variance=None, at_most=False)
 
     def light(self) -> Tensor:
         """The RMS bucket of each frame, (T,); 0 where all are lost."""

@@ -40,6 +40,7 @@ def in_frame_periods(stamps: Array, shape: tuple[int, int, int]) -> tuple[Tensor
         sequences, frames, each
     )
     middles = times.mean(2)
+    each = each if np.ptp(times, axis=2).any() else 1  # A frame's stamp, given to all its buckets.
     if (np.diff(times.reshape(sequences, -1)) < 0).any() or (np.diff(middles) <= 0).any():
         raise InputError(
             "times: must rise from frame to frame, and never fall; check that they are times"

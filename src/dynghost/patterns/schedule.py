@@ -30,7 +30,7 @@ class Schedule:
         table: A frame's buckets may come as an H×W table.
         window: Buckets a frame, which need not divide the list.
         order: The list, as numbers of `operator`'s patterns, if it repeats some.
-        differenced: The patterns are differences of those shown, so the buckets hold no offset.
+        differenced: The patterns are differences of those shown.
     """
 
     operator: Operator

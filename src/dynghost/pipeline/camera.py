@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from dynghost import detectors
 from dynghost.detectors import Analog, Detector, Readings
@@ -106,8 +107,7 @@ class Reconstructor:
         self._stream: Stream | None = None
         self._unseen, self._pushed = True, 0
         if flat is not None:
-            blank = Reconstructor(self.schedule, "gp", detector=self.detector, gain=gain)
-            self._flat_field = _flat_field(blank, flat)
+            self._flat_field = self._flat_field_of(flat, gain)
 
     def __call__(
         self, buckets: Any, *, stills: bool | None = None, times: Any = None
@@ -214,12 +214,35 @@ class Reconstructor:
             self.method(self._measurements(readings, first, times), self.timing)
         )
 
+    def _flat_field_of(self, flat: Any, gain: float) -> Tensor:
+        """1 over the light on a blank scene, (H, W): one still, from each pattern's mean bucket."""
+        values = for_schedule(as_array(flat, "flat"), "flat", self.schedule)[0]
+        light, variance = self.detector.weigh(
+            check_buckets(values, "flat", self.schedule, self.detector)
+        )
+        length = min(self.schedule.length, light[0].numel())
+
+        def rounds(values: Tensor) -> Tensor:
+            padding = 0, -light[0].numel() % length
+            return functional.pad(values.flatten(1), padding, value=math.nan).reshape(-1, length)
+
+        if variance is not None:
+            variance = rounds(variance).nanmean(0, True) / (~rounds(light).isnan()).sum(0).clamp(
+                min=1
+            )
+        blank = Reconstructor(self.schedule, "gp", window=length, timing="frozen", gain=gain)
+        (picture,) = blank.from_readings(Readings(rounds(light).nanmean(0, True), variance)).frames
+        if (peak := picture.flatten()[picture.abs().argmax()]) == 0:
+            raise InputError("flat: holds no light; record a blank scene with the source on")
+        return torch.where(picture / peak > _LEAST_LIGHT, 1 / picture, 0)
+
     def _measurements(
         self, readings: Readings, first: int, times: Tensor | None = None
     ) -> Measurements:
         """As the method takes them: the differences of the steps, in the patterns' units."""
         steps = self._steps
-        if self._balanced and readings.variance is None:
+        # Sums also hold what is common to a pair, such as room light, which its difference doesn't.
+        if from_sums := self._balanced and readings.variance is None:
             noise = noise_in_sums(readings.values, steps)
             readings = Readings(
                 readings.values, None if noise is None else torch.full_like(readings.values, noise)
@@ -227,7 +250,8 @@ class Reconstructor:
         if steps > 1 and times is not None:
             times = times.unflatten(1, (-1, steps)).mean(2).repeat_interleave(len(mixing(steps)), 1)
         readings = readings.differences(steps).scaled(self._factor)
-        return Measurements.of(readings, self.method.schedule, first, times)
+        data = Measurements.of(readings, self.method.schedule, first, times)
+        return replace(data, at_most=True) if from_sums else data
 
     def _in_own_units(self, found: Estimate) -> Estimate:
         # A difference has the noise of several readings.
@@ -296,14 +320,3 @@ def _choose(
         prepare,
         isinstance(loaded.network, TiedNetwork),
     )
-
-
-def _flat_field(blank: Reconstructor, flat: Any) -> Tensor:
-    """1 over the light that falls on a blank scene, (H, W)."""
-    job = blank.job(flat, name="flat")
-    light = sum(torch.from_numpy(chunk["frames"]).double().sum(0) for chunk in job.chunks())
-    light = torch.as_tensor(light) / math.prod(job.shape[:-2])
-    peak = light.flatten()[light.abs().argmax()]
-    if peak == 0:
-        raise InputError("flat: holds no light; record a blank scene with the source on")
-    return torch.where(light / peak > _LEAST_LIGHT, 1 / light, 0).float()

@@ -124,7 +124,9 @@ def light_of(schedule: Schedule, scenes: Scenes, index: int, truth: Tensor, timi
     def scene(times: Array) -> Tensor:
         return scenes.at(index, Clock(len(truth), times))
 
-    return schedule.sweep(scene, range(len(truth)))
+    light = schedule.sweep(scene, range(len(truth)))
+    # Rounding must not turn a dark pattern's light negative.
+    return light.masked_fill_((light < 0) & (light > -1e-5 * light.abs().max()), 0)
 
 
 class _Given(Scenes):

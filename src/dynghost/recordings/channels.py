@@ -13,7 +13,7 @@ class Channels:
     """What the columns of a file are. docs/rig.md explains the options.
 
     `trigger`, `reference` and `times` are each a column, a variable of the same file, another
-    file or an array. With `times`, steps of time may be uneven, so a long one is no lost bucket.
+    file or an array. With `times`, steps of time may be uneven, so a long one is a pause.
     """
 
     column: str | int | None = None

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -221,7 +222,7 @@ class LabFile:
     def _from_table(self, table: Columns, beside: Mapping[str, Array], framing: Framing) -> Buckets:
         variable, column = table.variable, None if table.turn else self.channels.column
         index = None if column is None else table.take(column)
-        placing = self._placing(table, index is not None, framing)
+        placing = self._placing(table, index is not None, framing, beside.get("times"))
         rows = placing.apply(str(variable), table.values)
         beside = {role: placing.apply(str(variable), values) for role, values in beside.items()}
         if index is None:
@@ -251,7 +252,9 @@ class LabFile:
             )
         return replace(fitting[0][1], warnings=list(placing.warnings))
 
-    def _placing(self, table: Columns, chosen: bool, framing: Framing) -> Placing:
+    def _placing(
+        self, table: Columns, chosen: bool, framing: Framing, times: Array | None
+    ) -> Placing:
         channels, variable, rows = self.channels, table.variable, len(table.values)
         if channels.trigger is not None:  # It marks each pattern itself.
             return Placing()
@@ -263,12 +266,18 @@ class LabFile:
             if other is not variable and label and math.prod(other.shape) == rows:
                 values = self._load(other).ravel() if self._is_axis(other) else np.empty(0)
                 markers.append(Marker(f"variable {other.name}", label, values))
-        if channels.times is not None:
-            markers = [m for m in markers if m.label not in (None, Label.SHORT, Label.TIME)]
         if channels.samples_per_pattern:
             period, shown = round(framing.count * channels.samples_per_pattern), None
         else:
             period, shown = table.rows_of_a_frame(chosen), framing.schedule
+        if times is not None:
+            # Long steps are then pauses, but for a few single ones of a clock that is steady.
+            markers = [m for m in markers if m.label not in (None, Label.SHORT, Label.TIME)]
+            clock = [Marker("its time", Label.TIME, times.ravel())] * (times.size == rows)
+            with suppress(AmbiguousError):
+                timed = place_rows(rows, period, markers + clock, variable.table, shown)
+                if period > 1 and timed.places is not None and np.diff(timed.places).max() <= 2:
+                    return timed
         try:
             return place_rows(rows, period, markers, variable.table, shown)
         except AmbiguousError as error:
@@ -288,6 +297,18 @@ class LabFile:
             # The channels of a cut-off file end at different places.
             length = min(map(len, [signal, *beside.values()]))
             signal, beside = signal[:length], {role: v[:length] for role, v in beside.items()}
+        if (
+            "times" in beside
+            and beside["times"].size == -(-signal.size // framing.count)
+            and not channels.raw
+        ):
+            beside = {
+                **beside,
+                "times": beside["times"]
+                .ravel()
+                .repeat(framing.count)[: signal.size]
+                .reshape(signal.shape),
+            }
         for role, values in beside.items():
             if values.size != signal.size:
                 raise InputError(

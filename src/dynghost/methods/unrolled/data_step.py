@@ -53,15 +53,16 @@ def data_step(
     def dot(a: Tensor, b: Tensor) -> Tensor:
         return (a * b).sum((1, 2), keepdim=True)
 
-    residual = problem.buckets - sampling.forward(frames)
+    residual, variance = problem.buckets - sampling.forward(frames), problem.noise
     if problem.smears:
-        smears = [smear(each) for smear, each in zip(problem.smears, frames, strict=True)]
-        residual = residual - torch.stack(smears).to(residual)
+        found = (smear.update(each) for smear, each in zip(problem.smears, frames, strict=True))
+        smears, errors = (torch.stack(parts).to(residual) for parts in zip(*found, strict=True))
+        residual, variance = residual - smears, variance + errors / problem.typical[..., 0] ** 2
     residual = residual / problem.typical[..., 0]
     direction = precondition(residual)
     size, total = dot(residual, direction), torch.zeros_like(frames)
     for left in reversed(range(problem.effort * steps + 2 * bool(fading))):
-        field, noise = covariance(back := sampling.adjoint(direction)), problem.noise * direction
+        field, noise = covariance(back := sampling.adjoint(direction)), variance * direction
         step = size / (dot(back.flatten(2), field.flatten(2)) + dot(direction, noise) + 1e-12)
         total = total.addcmul(step[..., None], field)
         if left:

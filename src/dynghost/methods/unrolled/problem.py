@@ -155,9 +155,10 @@ class Start:
             noise = noise + unseen[places]
         noise = noise * (fit.amplitude / (unit * typical) ** 2)
         start, smears = grid.on_grid(coefficients / scale), []
+        at_first = noise
         if fit.sequential:
             smears = [Smear(grid, data)]
-            noise = noise + smears[0].error(start) / typical**2
+            at_first = noise + smears[0].update(start)[1] / typical**2
 
         # The error that is left lies just past the detail that the buckets resolve.
         shares = self.shares(data)
@@ -166,7 +167,7 @@ class Start:
         sets = min(len(self.posterior.data if grid.long_memory else data), rig.schedule.sets, 24)
         finer = octave + round(0.9 * math.log2(sets)) * grid.long_memory
         lasting = grid.correlations(finer) if rig.schedule.sets > 1 and grid.long_memory else None
-        preconditioner, floor = precondition(grid, data, (octave, finer), noise)
+        preconditioner, floor = precondition(grid, data, (octave, finer), at_first)
         facts = [
             math.log(resolved / math.prod(grid.shape)) / 2 + 2,
             2 * float(shares.sum()) / data.count - 1,

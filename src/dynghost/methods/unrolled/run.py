@@ -9,6 +9,7 @@ from torch import Tensor
 from dynghost import progress
 from dynghost.inference.checks import ordinary
 from dynghost.inference.choice import has_eigenvectors, window_size
+from dynghost.inference.fitting import misses_coarse
 from dynghost.inference.noise import is_complete
 from dynghost.inference.posterior import Posterior
 from dynghost.inference.windows import windows
@@ -50,6 +51,8 @@ class Run:
             return "the buckets settle every pixel"
         if is_complete(self.rig, start.data) and not self.posterior.fit.noise_seen:
             return "the set is complete, and shows no noise to take out"
+        if misses_coarse(self.rig, self.posterior.data):
+            return "most frames have none of the coarse patterns, unlike those of order=video"
         resolved = start.shares(start.data.select(slice(_WINDOW))).sum()
         # With next to nothing resolved, only a model of objects on black knows what to expect.
         if resolved < 3 and not self.network.least_black:
@@ -99,54 +102,57 @@ class Run:
     def doubts(self) -> list[Doubt]:
         if self.foreign:
             return [Doubt(Kind.UNSUITED, "it knows only objects on black")]
-        held, _, ours, theirs = self._held_out()
-        sizes = self.rig.select(self.start.data.numbers[0, held]).energies(
-            self.posterior.fit.prior, 1
-        )
+        _, sizes, ours, theirs = self._held_out()
         sizes = sizes + self.rig.noise(self.posterior.fit.prior)
         # Frames share their errors, so it is the patterns that must be enough to go by.
-        if (
-            len(held) >= 8
-            and (ours / sizes).nanmean() > (2 + 20 / len(held)) * (theirs / sizes).nanmean()
-        ):
+        count = len(self.start.data.numbers[~ours.isnan()].unique())
+        if count >= 8 and (ours / sizes).nanmean() > (2 + 20 / count) * (theirs / sizes).nanmean():
             return [Doubt(Kind.UNSUITED, "gp predicts held-out buckets much better")]
         return []
 
     def misfit(self) -> Tensor:
         """Each frame's error on held-out buckets, over what `std` and the noise expect: (T,)."""
-        (held, run, errors, _), fit, data = self._held_out(), self.posterior.fit, self.start.data
-        if data.one_set:  # A pattern that is held out of every frame gains nothing from the others.
-            fit = fit._replace(prior=fit.prior._replace(duration=0.0), sequential=False)
-        noise = self.rig.noise(fit.prior) * data.weights[:, held]
-        unknown = (1 / Posterior(self.rig, data, fit).precision()[:, held] - noise).clamp(min=0)
+        (run, sizes, ours, theirs), fit, data = (
+            self._held_out(),
+            self.posterior.fit,
+            self.start.data,
+        )
+        noise = self.rig.noise(fit.prior) * data.weights
+        if data.one_set and len(data.numbers[0].unique()) == data.count:
+            # A pattern that is held out of every frame gains nothing from the other frames.
+            alone = fit._replace(prior=fit.prior._replace(duration=0.0), sequential=False)
+            unknown = (1 / Posterior(self.rig, data, alone).precision() - noise).clamp(min=0)
+        else:  # gp's own errors show what it doesn't know, once its misfit is allowed for.
+            excess = ((theirs - noise) / (sizes + noise)).nanmean().clamp(min=0)
+            doubted = self.posterior.held_out().square().nanmean((1, 2)).nan_to_num().clamp(min=1)
+            unknown = excess * (sizes + noise) / doubted[:, None]
         spread = from_nodes((run.start.spread / run.scale).float(), self.grid.shape)
         share = self.grid.average((2 * run.coarse[1]).exp()) / (
             self.grid.average(spread**2) + 1e-30
         )
-        return (errors / (fit.amplitude * (noise + share * unknown))).nanmean(1).sqrt().float()
+        return (ours / (noise + share * unknown)).nanmean(1).sqrt().float()
 
-    def _held_out(self) -> tuple[Tensor, "Run", Tensor, Tensor]:
-        """Run without up to a tenth of each frame's patterns, and predict their buckets.
+    def _held_out(self) -> tuple["Run", Tensor, Tensor, Tensor]:
+        """Run without up to a tenth of the patterns, and predict their buckets.
 
         Returns:
-            Their places (K,), that run, and the network's and gp's squared errors there, (T, K).
+            That run; and for an amplitude of 1, (T, M) each: the variance that the scene's detail
+            gives each bucket, and the network's and gp's squared errors, or NaN if not held out.
         """
         rig, fit, data = self.rig, self.posterior.fit._replace(offset=0.0), self.start.data
-        places = ordinary(rig, data)
+        numbers, places = data.numbers.unique(return_inverse=True)
+        usable = data.numbers[:, ordinary(rig, data)].unique()
         # Each one that is lost slows an exact solve.
-        held = places[1 :: max(10, len(places) // (48 if has_eigenvectors(rig, data) else 400))]
-        rest = Posterior(rig, data.with_values(data.values.index_fill(2, held, math.nan)), fit)
-        run, data = (
-            Run(self.network, Start(self.grid, rest, slice(None))),
-            data.select(slice(None), held),
-        )
-        if not len(held):
-            return held, run, data.values[0], data.values[0]
-        exposure = Exposure(rig.operator, data.numbers, data, int(fit.sequential))
+        step = max(10, len(usable) // 48 * has_eigenvectors(rig, data))
+        held, patterns = torch.isin(data.numbers, usable[1::step]), rig.select(numbers)
+        rest = Posterior(rig, data.with_values(data.values.masked_fill(held, math.nan)), fit)
+        run = Run(self.network, Start(self.grid, rest, slice(None)))
+        exposure = Exposure(patterns.operator, places, data, int(fit.sequential))
         knots = torch.arange(-fit.sequential, len(data) + fit.sequential).clamp(0, len(data) - 1)
         scenes = torch.stack([rig.coefficients(run.pictures()), run.start.coefficients])
-        ours, theirs = (data.values - exposure.forward(scenes[:, knots])).square()
-        return held, run, ours, theirs
+        errors = (data.values - exposure.forward(scenes[:, knots])).square().where(held, math.nan)
+        ours, theirs = errors / fit.amplitude
+        return run, patterns.energies(fit.prior, 1)[places], ours, theirs
 
     @property
     def foreign(self) -> bool:

@@ -10,8 +10,8 @@ from dynghost.model import motion
 from dynghost.model.exposure import Exposure
 from dynghost.model.measurements import Measurements
 
-_WRONG = 0.22
-"""About the share by which a smear is off. Chosen on validation digits at 2 to 50 px a frame."""
+_WRONG, _UNSETTLED = 0.06, 1.0
+"""A smear is off by these shares of itself and of its last change, on validation digits."""
 
 
 class Smear:
@@ -19,6 +19,7 @@ class Smear:
 
     def __init__(self, grid: WorkingGrid, data: Measurements) -> None:
         self.grid, self.data, self._exposures = grid, data, dict[int, Exposure]()
+        self._last: Tensor | None = None
         self._steps: Tensor | None = None  # Each stage's frames refine those of the last.
 
     @torch.no_grad()
@@ -42,12 +43,17 @@ class Smear:
         swept = exposure.forward((weights * moved).sum(1)[None])
         return (swept - self._exposure(0).forward(frames[None]))[0]
 
-    def error(self, frames: Tensor) -> Tensor:
-        """The variance (T, M) that stays in the buckets once the smear is taken out."""
-        errors = (_WRONG * self(frames)).square()
+    def update(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """The smear of these frames, and the variance that its error adds to each bucket.
+
+        How far it has moved since the last frames shows how far off it may still be.
+        """
+        smear, last = self(frames), self._last
+        self._last, errors = smear, (_WRONG * smear).square()
+        errors += (_UNSETTLED * (smear / 3 if last is None else smear - last)).square()
         if not self.grid.rig.coherent:
-            return errors.mean(1, keepdim=True)
-        return errors.mean(0, keepdim=True) if self.data.one_set else errors
+            return smear, errors.mean(1, keepdim=True).expand_as(smear)
+        return smear, errors.mean(0, keepdim=True).expand_as(smear) if self.data.one_set else errors
 
     def _exposure(self, steps: float) -> Exposure:
         if (whole := math.ceil(steps)) not in self._exposures:
