@@ -275,11 +275,12 @@ def test_a_row_that_a_steady_clock_skips_is_lost_though_the_times_are_named(comm
     np.savetxt("log.csv", np.delete(rows, 300, 0), "%.6f", ",", header="time,volts", comments="")
     found = dynghost.reconstruct("log.csv", "stone:size=16", "gp", window=64, times="time")
     assert mse(found, blob(found.times)) < 0.03 * blob(found.times).var()
-    assert "12x64" in command("info", "log.csv", "--patterns", "stone:size=16", "--window", 64)[1]
+    told = command("info", "log.csv", "--patterns", "stone:size=16", "--window", 64)[1]
+    assert "1 row(s) that column 'time' skips as lost" in told
 
 
 def test_a_cut_off_measurement_and_a_trace_are_not_replaced(command, recording, tmp_path):
-    recording.save("r.h5")
+    dynghost.Recording(recording.buckets, recording.patterns).save("r.h5")
     (tmp_path / "cut.h5").write_bytes((tmp_path / "r.h5").read_bytes()[:-100])
     np.save("trace.npy", recording.buckets.ravel())
     for name in ("cut.h5", "trace.npy"):

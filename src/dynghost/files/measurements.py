@@ -6,6 +6,7 @@ from pathlib import Path
 RESULT_NAMES = {"frames", "std", "misfit", "times", "patterns"}
 """The arrays that results and exported patterns hold."""
 _SIMULATED = {"buckets", "truth"}
+_HEADER = 8192
 _SIGNATURES = (b"\x89HDF", b"PK", b"MATLAB", b"\x93NUMPY")
 
 
@@ -19,16 +20,22 @@ def may_be_measured(path: Path) -> bool:
         return False
     try:
         with path.open("rb") as file:
-            if not file.read(8).startswith(_SIGNATURES):
-                return False
+            head = file.read(_HEADER)
+    except OSError:
+        return True
+    try:
+        if not head.startswith(_SIGNATURES):
+            return False
         if path.suffix.lower() == ".npy":
             import numpy as np
 
             stored = np.load(path, mmap_mode="r")
             return bool(stored.ndim < 2 or (stored.ndim == 2 and stored.dtype != np.float32))
         names = _names(path)
-    except Exception:  # Results are written whole, so a damaged file is a measurement cut short.
-        return True
+    except Exception:
+        # Results are written whole. So this is a measurement cut short, if it holds more than a
+        # header, and that isn't a simulation's.
+        return len(head) == _HEADER and b'{"scene": ' not in head
     simulated = (
         path.suffix.lower() in (".h5", ".hdf5")
         and names - {"patterns", "rows", "pixels"} == _SIMULATED

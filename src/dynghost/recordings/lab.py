@@ -276,7 +276,7 @@ class LabFile:
             clock = [Marker("its time", Label.TIME, times.ravel())] * (times.size == rows)
             with suppress(AmbiguousError):
                 timed = place_rows(rows, period, markers + clock, variable.table, shown)
-                if period > 1 and timed.places is not None and np.diff(timed.places).max() <= 2:
+                if period > 1 and timed.places is not None and {*np.diff(timed.places)} <= {1, 2}:
                     return timed
         try:
             return place_rows(rows, period, markers, variable.table, shown)
