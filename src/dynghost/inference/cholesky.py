@@ -90,7 +90,7 @@ class Cholesky(Solver):
                 self.latest("time", prior.in_time, in_time),
                 self.latest("space", prior.in_space, in_space),
             )
-            blocks = len(times) // len(space), len(space)
+            blocks = len(times) // max(len(space), 1), len(space)
             matrix = (times.view(*blocks, *blocks) * space[:, None]).view_as(times)
             matrix.diagonal().add_(self.noise(prior)[self.data.seen])
             return cholesky(matrix)

@@ -62,6 +62,28 @@ class Exposure:
         return (values[self._knots] * self._shares[..., None]).sum(0)
 
 
+class CrossFade:
+    """A `Sampling` of frames (S, T, H, W) that fade into each other. The end ones are held."""
+
+    def __init__(self, operator: Operator, data: Measurements) -> None:
+        self._exposure = Exposure(operator, data.numbers, data, 1)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return self._exposure.forward(torch.cat([frames[:, :1], frames, frames[:, -1:]], 1))
+
+    def adjoint(self, buckets: Tensor) -> Tensor:
+        knots = self._exposure.adjoint(buckets)
+        knots[:, 1] += knots[:, 0]
+        knots[:, -2] += knots[:, -1]
+        return knots[:, 1:-1]
+
+    def to(self, device: torch.device) -> "CrossFade":
+        exposure = self._exposure
+        for name in ("_sampling", "_buckets", "_weights"):
+            setattr(exposure, name, getattr(exposure, name).to(device))
+        return self
+
+
 def in_groups(keys: Tensor, groups: int) -> tuple[Tensor, Tensor]:
     """The places of each key from 0 on, in rows of equal length, and False where one is padding.
 

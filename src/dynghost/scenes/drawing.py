@@ -32,12 +32,17 @@ def texture(rng: Generator, photos: Sequence[Tensor]) -> Tensor:
     if photos and kind < 0.55:
         photo = photos[int(rng.integers(len(photos)))]
         side = max(2, round(min(photo.shape) * 0.15 ** (rng.random() ** 1.5)))
-        top, left = (rng.integers(max(1, n - side + 1)) for n in photo.shape)
-        part = resize(photo[None, top : top + side, left : left + side].float(), (SIDE, SIDE))[0]
-        part = part.flip([1] * (rng.random() < 0.5)).rot90(int(rng.choice([0, 0, 0, 1, 2, 3])))
-        return part.clamp(min=0) ** math.exp(rng.normal(0, 0.3))
+        return crop(rng, photo, side, SIDE)
     picture = _dead_leaves(rng) if kind < 0.85 else _clouds(rng)
     return picture * lighting(rng)
+
+
+def crop(rng: Generator, photo: Tensor, side: int, size: int) -> Tensor:
+    """Any side×side pixels of a photograph as size×size, turned any way and with any gamma."""
+    top, left = (rng.integers(max(1, n - side + 1)) for n in photo.shape)
+    part = resize(photo[None, top : top + side, left : left + side].float(), (size, size))[0]
+    part = part.flip([1] * (rng.random() < 0.5)).rot90(int(rng.choice([0, 0, 0, 1, 2, 3])))
+    return part.clamp(min=0) ** math.exp(rng.normal(0, 0.3))
 
 
 def outline(rng: Generator) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dynghost.files.arrays import Array
-from dynghost.patterns.grids import Shape
+from dynghost.patterns.grids import Shape, coarse_grid, enlarge
 from dynghost.scenes import drawing
 from dynghost.scenes.base import Clock, Scenes, Staging, centres, resize
 from dynghost.scenes.clips import TRAINING_VALUES, list_pictures, sample_clip
@@ -29,8 +29,35 @@ class Mixed(Scenes):
         self.photos, self.digits = photos, digits
 
     def sequence(self, rng: Generator, index: int, clock: Clock, grid: Shape) -> Tensor:
-        if rng.random() < 1 / 12 and self.digits is not None:
+        kind = rng.random()
+        if kind < 1 / 12 and self.digits is not None:
             return self.digits.sequence(rng, index, clock, grid)
+        if kind > 0.96:
+            return self._specks(rng, clock, grid)
+        if kind > 0.92:  # Far out of focus, or tissue under an endoscope.
+            coarse = coarse_grid(grid, int(rng.integers(5, 20)))
+            return enlarge(resize(self._layered(rng, clock, grid), coarse), grid).clamp(0, 1)
+        return self._layered(rng, clock, grid)
+
+    def _specks(self, rng: Generator, clock: Clock, grid: Shape) -> Tensor:
+        """Beads, stars and wires, a pixel or two wide, on a dark or dim ground."""
+        size = torch.tensor(grid)
+        ground = rng.uniform(0, 0.2) * (rng.random() < 0.4) * drawing.lighting(rng)
+        scene, path = resize(ground[None], grid), self._path(rng, clock) * (rng.random() < 0.7)
+        for _ in range(round(12 ** rng.random())):
+            path = self._path(rng, clock) if rng.random() < 0.3 else path
+            centre = torch.from_numpy(rng.uniform(0.1, 0.9, 2) + path).float() * size - 0.5
+            y = torch.arange(grid[0])[:, None] - centre[:, 0, None, None]
+            x = torch.arange(grid[1]) - centre[:, 1, None, None]
+            angle = rng.uniform(0, math.pi) if rng.random() < 0.6 else rng.integers(2) * math.pi / 2
+            reach = rng.uniform(0, 0.4) * max(grid) * (rng.random() < 0.35)
+            along = ((x * math.cos(angle) + y * math.sin(angle)).abs() - reach).relu()
+            distance = along.hypot(y * math.cos(angle) - x * math.sin(angle))
+            speck = (rng.uniform(1, 2) - distance).clamp(0, 1)
+            scene = scene.maximum(rng.uniform(0.4, 1) * speck)
+        return scene
+
+    def _layered(self, rng: Generator, clock: Clock, grid: Shape) -> Tensor:
         ground = rng.choice(["dark", "plain", "textured"], p=[0.17, 0.18, 0.65])
         if ground == "textured":
             picture, layers = drawing.texture(rng, self.photos), rng.integers(4)

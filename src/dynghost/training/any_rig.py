@@ -11,7 +11,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from dynghost import metrics
-from dynghost.detectors import Acquisition, Analog, Readings
+from dynghost.detectors import Acquisition, Analog, PhotonCounter, Readings
 from dynghost.errors import InputError
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.unrolled.grid import WorkingGrid
@@ -22,15 +22,19 @@ from dynghost.methods.unrolled.run import BLACK
 from dynghost.model.measurements import Measurements
 from dynghost.model.rig import Rig
 from dynghost.patterns import Schedule, load_patterns
-from dynghost.patterns.grids import Shape, coarse_grid, enlarge
-from dynghost.scenes import Clock, Scenes
+from dynghost.patterns.grids import coarse_grid, enlarge
+from dynghost.patterns.schedule import TIMINGS
+from dynghost.scenes import Scenes
 from dynghost.training.course import Course
+from dynghost.training.footage import footage, still
 from dynghost.training.recipes import Recipe
-from dynghost.training.rigs import SIDE, odd_rig, random_rig, video_rig
+from dynghost.training.rigs import SIDE, odd_rig, random_rig, still_rig, video_rig
 
 _RIGS, _VALIDATION_RIGS = 64, 8
-_NEWER_RIGS = 24
-"""Of video rigs and odd ones, which take longer to prepare."""
+_VIDEO, _ODD, _STILL, _PLAIN = range(4)
+"""The kinds of rig."""
+_SLOW_RIGS = 48, 24, 12
+"""How many there are of the first three kinds, which take longer to prepare."""
 _KEPT = 192
 """Batches that are kept for their echoes: gp is slower to make one than the network to learn it."""
 _RIG, _BATCH, _VALIDATION, _ECHO = range(4)
@@ -106,22 +110,25 @@ class AnyRig(Course[Unrolled]):
 
     def _draw(self, number: int, device: torch.device) -> Batch:
         recipe, rng = self.recipe, np.random.default_rng([self.seed, _BATCH, number])
-        grid, length = self._rig(rng, None), recipe.frames
+        (kind, grid), length = self._rig(rng, None), recipe.frames
         streamed = rng.random() < recipe.stream_share and grid.rig.schedule.sets == 1
-        if grid.rig.schedule.sets > 8:
+        if kind == _VIDEO or grid.rig.schedule.sets > 8:
             length = max(length, _LONG)
+        elif kind == _STILL:
+            length, streamed = 1, False
         elif recipe.short_clips and rng.random() < 0.2 and not streamed:
             length = max(1, length >> int(rng.choice([1, 2, 3, 3])))
         count = max(1, min(recipe.batch_frames // length, 8))
         indices = range(8 * number, 8 * number + count)
-        return self._batch(rng, grid, self.training, indices, length, device, streamed)
+        return self._batch(rng, kind, grid, self.training, indices, length, device, streamed)
 
     def trials(self, count: int, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
         for index in range(count):
             rng = np.random.default_rng([self.seed, _VALIDATION, index])
-            grid = self._rig(rng, _RIGS + index % _VALIDATION_RIGS)
+            kind, grid = self._rig(rng, _RIGS + index % _VALIDATION_RIGS)
             length = max(self.recipe.frames, _LONG * (grid.rig.schedule.sets > 8))
-            batch = self._batch(rng, grid, self.validation, range(index, index + 1), length, device)
+            one = range(index, index + 1)
+            batch = self._batch(rng, kind, grid, self.validation, one, length, device)
             yield self._run(batch)[0][0], batch.truth[0]
 
     def score(self, frames: Tensor, truth: Tensor) -> Tensor:
@@ -146,6 +153,7 @@ class AnyRig(Course[Unrolled]):
     def _batch(
         self,
         rng: Generator,
+        kind: int,
         grid: WorkingGrid,
         scenes: Scenes,
         indices: range,
@@ -157,31 +165,42 @@ class AnyRig(Course[Unrolled]):
         if rng.random() < self.recipe.fast_share:
             speed = 50 ** rng.random() * scenes.staging.scale
             scenes = scenes.restaged(motion="any", speed=speed)
-        if length > frames:
-            truth = torch.stack([_footage(rng, scenes, i, length, schedule.shape) for i in indices])
+        # A stream of scrambled patterns seldom comes from a scene that waits for each frame.
+        sequential = length > frames and grid.scrambled and rng.random() < 0.7
+        if kind == _STILL:
+            drawn = torch.stack([still(rng, scenes, i, schedule.shape[0]) for i in indices])
+        elif length > frames:
+            drawn = torch.stack(
+                [footage(rng, scenes, i, length, schedule.shape, 1 + sequential) for i in indices]
+            )
         else:
             start = int(rng.integers(frames - length + 1))
-            truth = scenes.excerpts(indices, frames, range(start, start + length), schedule.shape)
+            drawn = scenes.excerpts(indices, frames, range(start, start + length), schedule.shape)
+        if rng.random() < 0.05 and not sequential:  # A lamp that flickers.
+            drawn = drawn * (
+                1 - torch.from_numpy(rng.uniform(0, 0.25, (drawn.shape[1], 1, 1))).float()
+            )
+        truth = drawn[:, 1::2] if sequential else drawn
         # Lost buckets make gp slow, and teach little that fewer patterns don't.
         lost, first = rng.uniform(0, 0.6) * (rng.random() < 0.03), int(rng.integers(schedule.sets))
         problems, scales = [], []
         with torch.autocast("cpu", enabled=False):
-            for scene in truth:
-                readings = self._measure(
-                    rng, schedule.forward(scene, first).double(), lost, length > frames
+            for scene in drawn:
+                light = (
+                    _swept(schedule, scene, first) if sequential else schedule.forward(scene, first)
                 )
+                readings = self._measure(rng, light.double(), lost, kind in (_VIDEO, _STILL))
                 data = Measurements.of(readings, schedule, first)
-                starts = [
-                    Start(grid, Posterior.fitted(grid.rig, data, "frozen", False), slice(None))
-                ]
+                posterior = Posterior.fitted(grid.rig, data, TIMINGS[sequential], False)
+                starts = [Start(grid, posterior, slice(None))]
                 scales.append(1.0 if self.network.sizes.unit_range else abs(starts[0].scale))
                 if streamed:
-                    fit = starts[0].posterior.fit
-                    so_far = (
-                        Posterior(grid.rig, data.select(slice(t + 1)), fit) for t in range(length)
-                    )
+                    so_far = (data.select(slice(t + 1)) for t in range(length))
                     starts = [
-                        Start(grid, posterior, slice(-CORRECTED, None)) for posterior in so_far
+                        Start(
+                            grid, Posterior(grid.rig, part, posterior.fit), slice(-CORRECTED, None)
+                        )
+                        for part in so_far
                     ]
                 problems.append([each.problem(slice(None), scales[-1]) for each in starts])
         sizes = torch.tensor(scales, device=device).reshape(-1, 1, 1, 1)
@@ -192,7 +211,7 @@ class AnyRig(Course[Unrolled]):
             rng.random() < 0.25,
         )
 
-    def _measure(self, rng: Generator, light: Tensor, lost: float, video: bool) -> Readings:
+    def _measure(self, rng: Generator, light: Tensor, lost: float, detailed: bool) -> Readings:
         generator = torch.Generator().manual_seed(int(rng.integers(2**32)))
         acquisition, lamp = self.acquisition, 1.0
         if acquisition == Acquisition(Analog()):
@@ -201,9 +220,13 @@ class AnyRig(Course[Unrolled]):
             snr = 200 if rng.random() < 0.25 else -14 + 54 * rng.random() ** 1.2
             if rng.random() < self.recipe.noisy_share:
                 snr = rng.uniform(-9, 7)
-            if video and rng.random() < 0.7:  # Detail is gathered only where the light is good.
-                snr = rng.uniform(12, 45)
-            acquisition = Acquisition(Analog(spread * 10 ** (-snr / 20)), lost=lost)
+            if detailed and rng.random() < 0.7:  # Detail is gathered only where the light is good.
+                snr = rng.uniform(12, 55)
+            noise = spread * 10 ** (-snr / 20)
+            acquisition = Acquisition(Analog(noise), lost=lost)
+            if rng.random() < 0.1 and snr < 60 and noise > 0 <= light.min():  # As much, in photons.
+                lamp = float(light.mean()) / noise**2
+                acquisition = Acquisition(PhotonCounter(), lost=lost)
         else:
             lamp, acquisition = acquisition.settle(light)
         detector = acquisition.detector
@@ -213,23 +236,27 @@ class AnyRig(Course[Unrolled]):
             Readings(readings.values) if isinstance(detector, Analog) else readings.scaled(1 / lamp)
         )
 
-    def _rig(self, rng: Generator, number: int | None) -> WorkingGrid:
-        """The user's own, or one of a kind that `rng` picks: that of this number, or any."""
+    def _rig(self, rng: Generator, number: int | None) -> tuple[int, WorkingGrid]:
+        """The user's own, or a kind that `rng` picks and a rig of it: that of `number`, or any."""
         if self._own:
-            return self._own
-        video = self.recipe.video_share * self.network.sizes.long_memory
-        kind = int(np.searchsorted(np.cumsum([video, self.recipe.odd_share]), rng.random()))
+            return _PLAIN, self._own
+        recipe = self.recipe
+        shares = (
+            recipe.video_share * self.network.sizes.long_memory,
+            recipe.odd_share,
+            recipe.still_share,
+        )
+        kind = int(np.searchsorted(np.cumsum(shares), rng.random()))
         if number is None:
-            number = int(rng.integers((_NEWER_RIGS, _NEWER_RIGS, _RIGS)[kind]))
+            number = int(rng.integers(_RIGS if kind == _PLAIN else _SLOW_RIGS[kind]))
         if (kind, number) not in self._rigs:
             rng = np.random.default_rng([self.seed, _RIG, number])
-            make = (
-                video_rig,
-                odd_rig,
-                lambda rng: load_patterns(random_rig(rng, self.recipe.fibre_share)),
+            self._rigs[kind, number] = self._prepare(
+                load_patterns(random_rig(rng, recipe.fibre_share))
+                if kind == _PLAIN
+                else (video_rig, odd_rig, still_rig)[kind](rng)
             )
-            self._rigs[kind, number] = self._prepare(make[kind](rng))
-        return self._rigs[kind, number]
+        return kind, self._rigs[kind, number]
 
     def _prepare(self, schedule: Schedule) -> WorkingGrid:
         with torch.autocast("cpu", enabled=False):
@@ -238,20 +265,12 @@ class AnyRig(Course[Unrolled]):
             )
 
 
-def _footage(rng: Generator, scenes: Scenes, index: int, length: int, shape: Shape) -> Tensor:
-    """A long sequence as cameras give them: often slow, and now and then with a fade or a cut."""
-    clock = Clock(length, np.arange(length) * 0.15 ** rng.random())
-    frames = scenes.at(index, clock, shape)
-    if rng.random() < 0.06:
-        cut = int(rng.integers(1, length))
-        frames = torch.cat([frames[:cut], scenes.at(index + 1, clock, shape)[cut:]])
-    if rng.random() < 0.25:
-        ramp = ((torch.arange(length) - rng.uniform(0, length)) / rng.uniform(0.5, 8)).sigmoid()
-        frames = (
-            frames
-            * (1 - rng.uniform(0, 0.5) * (ramp if rng.random() < 0.5 else 1 - ramp))[:, None, None]
-        )
-    return frames
+def _swept(schedule: Schedule, scene: Tensor, first: int) -> Tensor:
+    """Buckets under sequential timing, of a scene at the starts and middles of its frames."""
+    frames = range(first, first + len(scene) // 2)
+    return schedule.sweep(
+        lambda times: scene[np.rint(2 * (times - first) + 1).astype(int)], frames, 2
+    )
 
 
 def least_black(scenes: Scenes, frames: int) -> float:

@@ -38,20 +38,14 @@ class Recipe:
     video_share: float = 0.0
     stream_share: float = 0.0
     odd_share: float = 0.0
+    still_share: float = 0.0
     echoes: int = 1
 
     def __post_init__(self) -> None:
         values = vars(self)
         check_number("learning_rate", self.learning_rate, 0, 1, above=True)
         check_number("beta2", self.beta2, 0, 0.99999)
-        shares = (
-            "fibre_share",
-            "fast_share",
-            "noisy_share",
-            "video_share",
-            "stream_share",
-            "odd_share",
-        )
+        shares = [name for name in values if name.endswith("_share")]
         for name in ("warm_up", "decay", "ssim_from", "mse_floor", *shares):
             check_number(name, values[name], 0, 1)
         for name in ("weight_decay", "clip_norm", "ssim_weight", "temporal_weight"):
@@ -115,7 +109,8 @@ UNROLLED_RECIPE = dataclasses.replace(
     fibre_share=0.12,
     video_share=0.3,
     stream_share=0.1,
-    odd_share=0.12,
+    odd_share=0.08,
+    still_share=0.1,
     echoes=3,
 )
 FINE_TUNING_RATE = 0.5

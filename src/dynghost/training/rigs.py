@@ -55,10 +55,10 @@ def random_rig(rng: Generator, fibre_share: float) -> Array:
 def video_rig(rng: Generator) -> Schedule:
     """Patterns that change in every frame. The frames are small, so that sequences can be long."""
     kind, seed = rng.random(), rng.integers(2**16, 2**32)
-    if kind < 0.65:
-        family, speed = "hadamard" if kind < 0.42 else "cosine", _between(rng, 0.3, 3)
+    if kind < 0.6:
+        family, speed = "hadamard" if kind < 0.38 else "cosine", _between(rng, 0.3, 3)
         spec = f"{family}:size=64,count={round(_between(rng, 34, 80))},order=video,speed={speed}"
-    elif kind < 0.83:
+    elif kind < 0.84:
         count = int(rng.choice([64, 128, 256, 256]))
         spec = f"stone:size=64,count={count},sets={4096 // count}"
     else:
@@ -67,13 +67,19 @@ def video_rig(rng: Generator) -> Schedule:
     return load_patterns(spec).quickest()
 
 
+def still_rig(rng: Generator) -> Schedule:
+    """The coarsest 2 to 20% of a transform. The working grid makes larger ones look the same."""
+    family, size = rng.choice(["hadamard", "cosine"]), rng.choice([64, 64, 64, 128])
+    return load_patterns(f"{family}:size={size},count={round(_between(rng, 300, 800))}").quickest()
+
+
 def odd_rig(rng: Generator) -> Schedule:
     """A complete set, a good part of a large one, or frames of only a few rows."""
     kind, family = rng.random(), rng.choice(["hadamard", "hadamard", "cosine"])
-    if kind < 0.3:
+    if kind < 0.4:
         size = rng.choice(["16", "16x32", "24"][: 2 + (family == "cosine")])
         spec = f"{family}:size={size}"
-    elif kind < 0.65:
+    elif kind < 0.6:
         spec = f"{family}:size=64,count={round(_between(rng, 300, 620))}"
     else:
         sides = round(_between(rng, 1, 10)), round(_between(rng, 64, 256))

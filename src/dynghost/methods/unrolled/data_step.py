@@ -5,22 +5,30 @@ from torch import Tensor
 
 from dynghost.methods.unrolled.grid import LIFETIMES
 from dynghost.methods.unrolled.problem import Problem
+from dynghost.model.flow import Flow
 from dynghost.model.motion import Shifts
 
 
 def data_step(
-    frames: Tensor, sizes: list[Tensor], shifts: Shifts, problem: Problem, steps: int
+    frames: Tensor,
+    sizes: list[Tensor],
+    shifts: Shifts,
+    flow: Flow | None,
+    problem: Problem,
+    steps: int,
 ) -> Tensor:
     """The way from an estimate to its buckets: C Aᵀ (A C Aᵀ + Σ)⁻¹ (b − A x).
 
     C is the covariance of the estimate's error, a sum of three parts: one that is each frame's
     own, one that moves with the scene, and one that stands still. Through the second, frames that
-    move against each other sharpen each other. A long memory adds parts that fade in between.
+    move against each other sharpen each other. A long memory adds two that fade: one
+    that each region carries along as it moves, and one that lingers in its place.
 
     Args:
         frames: The estimate x, (S, T, h, w), in units of the scene's scale.
         sizes: The deviations of the parts in each pixel, in units of `problem.typical`.
-        shifts: The scene's motion.
+        shifts: The whole scene's motion.
+        flow: That of each region, for a long memory.
         problem: The buckets b, with their variances Σ and their patterns A.
         steps: Iterations of conjugate gradients. Training differentiates through them.
 
@@ -29,23 +37,22 @@ def data_step(
     """
     (own, moving, still, *fading), sampling = sizes, problem.sampling
     # What outlasts a frame has been seen by more patterns, so its error is finer.
-    near, far = (problem.down, problem.across), problem.lasting if fading else None
+    down, across, *roots = problem.lasting or (problem.down, problem.across)
     times = torch.arange(frames.shape[1], device=frames.device)
-    kernels = [
-        (-(times[:, None] - times).abs() / lifetime).exp() for lifetime in LIFETIMES[: len(fading)]
-    ]
-
-    def smooth(fields: Tensor, correlations: tuple[Tensor, Tensor] | None = None) -> Tensor:
-        down, across = correlations or near
-        return down @ fields @ across
+    kernel = (-(times[:, None] - times).abs() / LIFETIMES[1]).exp()
 
     def covariance(fields: Tensor) -> Tensor:
-        shared = shifts.apply(smooth(shifts.undo(moving * fields).sum(1, keepdim=True), far))
-        result = (own * smooth(own * fields)).addcmul(moving, shared)
-        for size, kernel, correlations in zip(fading, kernels, (near, far), strict=False):
-            mixed = (kernel @ (size * fields).flatten(2)).view_as(fields)
-            result = result.addcmul(size, smooth(mixed, correlations))
-        return result.addcmul(still, smooth((still * fields).sum(1, keepdim=True), far))
+        shared = shifts.apply(down @ shifts.undo(moving * fields).sum(1, keepdim=True) @ across)
+        result = (own * (problem.down @ (own * fields) @ problem.across)).addcmul(moving, shared)
+        if flow:
+            carried, lingering = fading
+            white = flow.carry(roots[0].mT @ (carried * fields) @ roots[1], LIFETIMES[0], True)
+            result = result.addcmul(
+                carried, roots[0] @ flow.carry(white, LIFETIMES[0]) @ roots[1].mT
+            )
+            mixed = (kernel @ (lingering * fields).flatten(2)).view_as(fields)
+            result = result.addcmul(lingering, down @ mixed @ across)
+        return result.addcmul(still, down @ (still * fields).sum(1, keepdim=True) @ across)
 
     def precondition(residual: Tensor) -> Tensor:
         return torch.stack([f(r) for f, r in zip(problem.preconditioners, residual, strict=True)])

@@ -8,11 +8,11 @@ from torch.nn import functional
 
 from dynghost.model.cache import digest
 from dynghost.model.rig import Rig
-from dynghost.patterns import Dense, Operator, Sampling
+from dynghost.patterns import Dense, Fast, Operator, Sampling
 from dynghost.patterns.grids import coarse_grid, cosines
 
-LIFETIMES = (2.0, 10.0)
-"""In frames: of the parts of the error that a long memory adds, to those of one and of all."""
+LIFETIMES = (4.0, 10.0)
+"""In frames: of the two parts of the error that a long memory adds. Halving one changes little."""
 
 
 class WorkingGrid:
@@ -24,13 +24,19 @@ class WorkingGrid:
         operator: The patterns on the grid, over `pattern_norm`.
         lit: Where they shine, from 0 to 1.
         whole: The grid holds every mode that the patterns see.
+        regions: The grid on which motion is found: twice as fine as one frame's buckets resolve.
+        remembers: The patterns change from frame to frame, and the network has a long memory.
+        scrambled: It remembers patterns that each mix all scales, as those of `stone` do.
     """
 
     def __init__(self, rig: Rig, side: int, long_memory: bool) -> None:
         self.rig, self.device, schedule = rig, torch.device("cpu"), rig.schedule
         self.long_memory, sets = long_memory, min(schedule.sets, 32 if long_memory else 8)
+        self.remembers = long_memory and schedule.sets > 1
+        self.scrambled = self.remembers and isinstance(rig.operator, Fast) and not rig.coherent
         wanted = side * max(1, math.sqrt(schedule.count * sets**0.75 / 400))
         self.shape = coarse_grid(rig.shape, round(wanted / 8) * 8)
+        self.regions = coarse_grid(self.shape, round(2 * math.sqrt(schedule.count)))
         self._kept = min(self.shape[0], rig.modes[0]), min(self.shape[1], rig.modes[1])
         self._bases = [cosines(n, k).float() for n, k in zip(self.shape, self._kept, strict=True)]
         self._zoom = math.sqrt(math.prod(rig.shape) / math.prod(self.shape))
@@ -73,12 +79,20 @@ class WorkingGrid:
 
     def correlations(self, octave: int) -> list[Tensor]:
         """Along each axis, of an error past the first 2^octave modes. Their diagonals are 1."""
+        return self.rig.cache(
+            ("correlations", self.shape, octave),
+            lambda: [(root := self._root(n, n, octave)) @ root.T for n in self.shape],
+        )
 
-        def make(size: int) -> Tensor:
-            knee = 0.8 * math.sqrt(2.0**octave * size * size / math.prod(self.shape))
-            spectrum = (1 + (torch.arange(size) / knee) ** 2).double() ** -2
-            basis = cosines(size, size)
-            return ((basis.T * spectrum / spectrum.mean()) @ basis).float()
+    def roots(self, octave: int) -> list[Tensor]:
+        """For each axis, the matrix that makes such an error of white noise on half the pixels."""
+        return self.rig.cache(
+            ("roots", self.shape, octave),
+            lambda: [self._root(n, -(-n // 2), octave) for n in self.shape],
+        )
 
-        key = "correlations", self.shape, octave
-        return self.rig.cache(key, lambda: [make(size) for size in self.shape])
+    def _root(self, size: int, modes: int, octave: int) -> Tensor:
+        knee = 0.8 * math.sqrt(2.0**octave * size * size / math.prod(self.shape))
+        spectrum = (1 + (torch.arange(modes) / knee) ** 2).double() ** -2
+        deviations = (spectrum * size / spectrum.sum()).sqrt()
+        return ((cosines(size, modes).T * deviations) @ cosines(modes, modes)).float()

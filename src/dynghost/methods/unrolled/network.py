@@ -16,6 +16,7 @@ from dynghost.methods.unrolled.grid import LIFETIMES
 from dynghost.methods.unrolled.problem import FACTS, Problem
 from dynghost.methods.unrolled.refiner import PATCH, LongMemory, Refiner
 from dynghost.model import motion
+from dynghost.model.flow import Flow
 
 CORRECTED = 4
 """The frames of a stream, with the newest, that its data step takes."""
@@ -87,17 +88,21 @@ class Stages(Network):
             The new frames (S, T, h, w), before their negative part is cut, and their error's log.
         """
         new = slice(None) if past is None else slice(-1, None)
-        past, last = past or Past(len(self.refiners), 0), len(self.refiners) - 1
+        last = len(self.refiners) - 1
+        # A stream's earlier frames have been through the stages already.
+        middle = [*range(1, last)] * (1 if past else problem.rounds)
+        past = past or Past(len(self.refiners), 0)
         frames, spread, typical = problem.start[:, new], problem.spread[:, new], problem.typical
         count, length, height, width = frames.shape
         facts, change, memory = _facts(problem, spread), torch.zeros_like(frames), None
+        remembers, flow = problem.lasting is not None, None
         blur_down = problem.down / problem.down.sum(-1, keepdim=True)
         blur_across = problem.across / problem.across.sum(-2, keepdim=True)
 
         def unpadded(maps: Tensor) -> tuple[Tensor, ...]:
             return maps[..., :height, :width].float().unflatten(0, (count, length)).unbind(2)
 
-        for stage, refiner in enumerate(self.refiners):
+        for stage in [0, *middle, last] if last else [0]:
             if past.hurried and 1 < stage == last - 1:
                 continue
             earlier = list(past.finals if stage else past.starts)[-3 * past.hurried :]
@@ -107,18 +112,21 @@ class Stages(Network):
                     shifts = motion.search(window, problem.lit)
                 if stage < 2 or not earlier:  # Against finished frames the shifts soon settle.
                     shifts = motion.refine(window, problem.lit, shifts)
+                if remembers:
+                    flow = Flow.of(window, problem.regions, 1 if flow else 3, flow)
+                    around = _around(window, flow)
                 toward = shifts.disagreement(window)[:, new]
                 detail = frames - blur_down @ frames @ blur_across
             # Errors are seen, and changes made, in units of gp's own error.
             seen = [
                 _tanh(p) for p in (detail * (0.3 / typical), toward * (0.5 / typical), change / 2)
             ]
-            if remembers := self.sizes.long_memory and problem.lasting is not None:
-                around = [_tanh(part[:, new] * (0.5 / typical)) for part in _around(window)]
+            if remembers:
+                around = [_tanh(part[:, new] * (0.5 / typical)) for part in around]
                 cues = self.memories[stage](3 * _padded(around))
                 memory = cues if memory is None else memory + cues
             maps = _padded([2 * frames - 1, *(3 * part for part in seen)])
-            maps, memory = refiner(maps, facts, memory, length, past.keys[stage])
+            maps, memory = self.refiners[stage](maps, facts, memory, length, past.keys[stage])
             out = unpadded(maps)
             frames = frames.addcmul(spread, out[0]).addcmul(_tanh(out[1]), 2 * typical * seen[1])
             sizes = [
@@ -138,22 +146,19 @@ class Stages(Network):
                     past.refined[stage].append(torch.stack(parts).detach())
                     parts = list(torch.cat([*before, torch.stack(parts)], 2))
                 with _full_precision(frames):
-                    moves = shifts.last(known + length)
-                    change = data_step(parts[0], parts[1:], moves, problem, self.sizes.data_steps)[
-                        :, new
-                    ]
+                    moves = shifts.last(known + length), flow and flow.last(known + length)
+                    change = data_step(parts[0], parts[1:], *moves, problem, self.sizes.data_steps)
+                change = change[:, new]
                 frames = frames.addcmul(typical, change)
         past.starts.append(problem.start[:, new])
         past.finals.append(frames.detach().relu())
         return frames, spread.log() + out[2]
 
 
-def _around(frames: Tensor) -> list[Tensor]:
-    """From each frame to a mean of those before it, of those after it, and of all."""
-    times = torch.arange(frames.shape[1], device=frames.device)
-    before = (2.0 ** -(times[:, None] - times).abs()).tril()
-    means = [(w / w.sum(1, keepdim=True)) @ frames.flatten(2) for w in (before, before.T)]
-    return [mean.view_as(frames) - frames for mean in means] + [frames.mean(1, True) - frames]
+def _around(frames: Tensor, flow: Flow) -> list[Tensor]:
+    """From each frame half way to the one before and the one after, moved; and to the mean."""
+    moved = flow.from_before(frames), flow.from_after(frames)
+    return [(other - frames) / 2 for other in moved] + [frames.mean(1, True) - frames]
 
 
 def _facts(problem: Problem, spread: Tensor) -> Tensor:

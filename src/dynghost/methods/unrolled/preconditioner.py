@@ -23,19 +23,22 @@ _NARROWER = 0.3
 
 
 def precondition(
-    grid: WorkingGrid, data: Measurements, octaves: tuple[int, int], noise: Tensor
+    grid: WorkingGrid, data: Measurements, octaves: tuple[int, int], noise: Tensor, fading: bool
 ) -> tuple[Preconditioner, float]:
     """For an even error, and buckets of variance `noise` (T, M).
 
     Args:
         octaves: Of `grid.correlations`, for the error that is a frame's own and that which lasts.
+        fading: A is a `CrossFade`.
 
     Returns:
         It, and the least noise that float32 can work with.
     """
     if is_factored(grid.rig, data):
         return _by_frame(grid, data, octaves[0], noise)
-    return (_by_pattern if grid.rig.coherent else _by_mode)(grid, data, octaves, noise)
+    if grid.rig.coherent:
+        return _by_pattern(grid, data, octaves, noise)
+    return _by_mode(grid, data, octaves, noise, fading)
 
 
 def is_factored(rig: Rig, data: Measurements) -> bool:
@@ -122,7 +125,7 @@ def _by_pattern(
 
 
 def _by_mode(
-    grid: WorkingGrid, data: Measurements, octaves: tuple[int, int], noise: Tensor
+    grid: WorkingGrid, data: Measurements, octaves: tuple[int, int], noise: Tensor, fading: bool
 ) -> tuple[Preconditioner, float]:
     """W (I − U Uᵀ)² W, for a diagonal W. U takes out what a frame's strongest modes add.
 
@@ -136,8 +139,10 @@ def _by_mode(
     rest = (own + _errors(grid, numbers, octaves[1], rank)[0])[places] / 2
     whiten = data.seen * (rest + noise + floor).rsqrt()
     whiten, directions = whiten.mean(0, keepdim=True) if shared else whiten, []
-    for weights, patterns in zip(whiten, places, strict=False):
+    for weights, patterns, late in zip(whiten, places, data.delays, strict=False):
         modes = weights[:, None] * strong[patterns]
+        if fading:  # The level of the frame itself, and those of its two neighbours.
+            modes = modes * torch.stack([1 - late.abs(), late.relu(), (-late).relu()], 1)
         sizes, axes = torch.linalg.eigh(modes.T @ modes)
         # Then I − U Uᵀ is (I + modes modesᵀ)^−½.
         root = (1 + sizes.relu()).sqrt()

@@ -15,9 +15,11 @@ from dynghost.inference.posterior import Posterior
 from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.methods.unrolled.preconditioner import Preconditioner, is_factored, precondition
 from dynghost.methods.unrolled.smear import Smear
+from dynghost.model.exposure import CrossFade
 from dynghost.model.measurements import Measurements
 from dynghost.model.rig import from_nodes
 from dynghost.patterns import Dense, Fast, Sampling
+from dynghost.patterns.grids import Shape
 
 FACTS = 5
 _NODES = 16
@@ -36,10 +38,14 @@ class Problem(NamedTuple):
         facts: Numbers that describe the measurement, (S, FACTS).
         preconditioners: For each window's data step.
         smears: For each window, under sequential timing.
-        lasting: As `down` and `across`, for an error that outlasts patterns that change.
+        lasting: Under patterns that change: as `down` and `across` for the error that outlasts
+            them, and then `WorkingGrid.roots` for the error that travels with the scene.
         sampling: A.
         lit: Where the patterns shine, (h, w).
+        regions: As in `WorkingGrid`.
         effort: A factor on the data step's iterations, where the preconditioner is a poor one.
+        rounds: How often the middle stages run. Scrambled patterns spread what moves over the
+            whole frame, and each stage gathers only a part of it.
     """
 
     start: Tensor
@@ -52,10 +58,12 @@ class Problem(NamedTuple):
     facts: Tensor
     preconditioners: list[Preconditioner]
     smears: list[Smear]
-    lasting: tuple[Tensor, Tensor] | None
+    lasting: tuple[Tensor, ...] | None
     sampling: Sampling
     lit: Tensor
+    regions: Shape
     effort: int
+    rounds: int
 
     @classmethod
     def join(cls, parts: Sequence["Problem"]) -> "Problem":
@@ -155,8 +163,9 @@ class Start:
             noise = noise + unseen[places]
         noise = noise * (fit.amplitude / (unit * typical) ** 2)
         start, smears = grid.on_grid(coefficients / scale), []
-        at_first = noise
-        if fit.sequential:
+        # A smear is only as good as the frames, which scrambled patterns leave poor for long.
+        at_first, fading = noise, fit.sequential and grid.scrambled
+        if fit.sequential and not fading:
             smears = [Smear(grid, data)]
             at_first = noise + smears[0].update(start)[1] / typical**2
 
@@ -166,8 +175,8 @@ class Start:
         octave = round(math.log2(resolved / float(grid.lit.mean())))
         sets = min(len(self.posterior.data if grid.long_memory else data), rig.schedule.sets, 24)
         finer = octave + round(0.9 * math.log2(sets)) * grid.long_memory
-        lasting = grid.correlations(finer) if rig.schedule.sets > 1 and grid.long_memory else None
-        preconditioner, floor = precondition(grid, data, (octave, finer), at_first)
+        lasting = [*grid.correlations(finer), *grid.roots(octave + 2)] if grid.remembers else []
+        preconditioner, floor = precondition(grid, data, (octave, finer), at_first, fading)
         facts = [
             math.log(resolved / math.prod(grid.shape)) / 2 + 2,
             2 * float(shares.sum()) / data.count - 1,
@@ -191,8 +200,12 @@ class Start:
             facts=batch(torch.tensor(facts)),
             preconditioners=[preconditioner],
             smears=smears,
-            lasting=(batch(lasting[0][None]), batch(lasting[1][None])) if lasting else None,
-            sampling=grid.sampling(data.numbers),
+            lasting=tuple(batch(part[None]) for part in lasting) or None,
+            sampling=CrossFade(grid.operator, data).to(grid.device)
+            if fading
+            else grid.sampling(data.numbers),
             lit=grid.lit.to(grid.device),
+            regions=grid.regions,
             effort=1 if is_factored(rig, data) or isinstance(rig.operator, Fast) else 2,
+            rounds=2 if grid.scrambled else 1,
         )
