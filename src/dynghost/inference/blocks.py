@@ -70,6 +70,11 @@ class Blocks:
             )
         return torch.cat([*results, torch.zeros_like(columns[:1])]).index_select(0, self._rows)
 
+    def diagonal(self, factors: list[Tensor]) -> Tensor:
+        """That of the covariance's inverse, (n,), with 0 for a lost bucket."""
+        parts = [factor.square().sum(1).flatten() for factor in factors]
+        return torch.cat([*parts, torch.zeros(1, dtype=torch.float64)])[self._rows]
+
 
 class Independent(System):
     """For coherent patterns the blocks are nearly all of K. It only ranks priors."""
@@ -105,7 +110,10 @@ class Independent(System):
         return Blocks(self._patterns[1])
 
     def _factors(self, prior: Prior) -> list[Tensor]:
-        energies, times = self._patterns[0].energies(prior), self.data.times(False).flatten()
+        energies, times = (
+            self._patterns[0].energies(prior),
+            self.data.times(self.sequential).flatten(),
+        )
 
         def signal(patterns: Tensor, buckets: Tensor) -> Tensor:
             if buckets.shape[1] == 1:

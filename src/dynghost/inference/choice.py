@@ -1,7 +1,11 @@
-"""The one place where a solver is chosen. The choice changes the time, and not the answer."""
+"""The one place where a solver is chosen.
+
+The choice changes the time, and not the answer, unless `Rig.rough` allows that.
+"""
 
 import math
 
+from dynghost.inference.by_pattern import ByPattern
 from dynghost.inference.cholesky import Cholesky
 from dynghost.inference.in_buckets import InBuckets
 from dynghost.inference.in_modes import InModes
@@ -30,6 +34,8 @@ def choose_solver(rig: Rig, data: Measurements, prior: Prior, sequential: bool) 
             return Kronecker(rig, data)
         if data.seen.numel() - data.lost <= _FACTORED * min(1, 16 / len(data)):
             return Cholesky(rig, data, sequential)
+        if rig.rough and rig.coherent and not data.one_set and not misses_coarse(rig, data):
+            return ByPattern(rig, data, sequential)
         in_modes = InModes(rig, data, sequential)
         return in_modes if in_modes.suits(prior) else InBuckets(rig, data, sequential)
 
@@ -46,6 +52,15 @@ def has_eigenvectors(rig: Rig, data: Measurements) -> bool:
     if isinstance(rig.operator, Fast):  # Each must be written out once.
         most = min(most, 2**25 / math.prod(rig.modes))
     return data.one_set and data.count <= most
+
+
+def misses_coarse(rig: Rig, data: Measurements) -> bool:
+    """True if most frames are blind to the scene's level, as parts of one long list may be."""
+    if data.one_set or not rig.coherent:
+        return False
+    numbers, places = data.numbers.unique(return_inverse=True)
+    levels = rig.select(numbers).totals.abs()[places].amax(1)
+    return bool((levels > levels.max() / 2).double().mean() < 0.6)
 
 
 def window_size(rig: Rig, data: Measurements, sequential: bool) -> tuple[int, int]:

@@ -5,7 +5,7 @@ import math
 import torch
 
 from dynghost.inference import likelihood as samples
-from dynghost.inference.choice import choose_solver, window_size
+from dynghost.inference.choice import choose_solver, misses_coarse, window_size
 from dynghost.inference.iterative import Iterative
 from dynghost.inference.kronecker import Kronecker
 from dynghost.inference.likelihood import GRID, SAMPLE, Fit, Likelihood, moved
@@ -113,15 +113,6 @@ def _fit_prior(rig: Rig, data: Measurements, timing: str) -> tuple[Fit, System]:
             return found._replace(noise_seen=False), solver
         found = found._replace(hidden_error=ceiling.in_a_pixel * (not found.noise_seen))
     return found, likelihood.solvers[0]
-
-
-def misses_coarse(rig: Rig, data: Measurements) -> bool:
-    """True if most frames are blind to the scene's level, as parts of one long list may be."""
-    if data.one_set or not rig.coherent:
-        return False
-    numbers, places = data.numbers.unique(return_inverse=True)
-    levels = rig.select(numbers).totals.abs()[places].amax(1)
-    return bool((levels > levels.max() / 2).double().mean() < 0.6)
 
 
 def _solver(rig: Rig, data: Measurements, fit: Fit) -> System:

@@ -37,9 +37,9 @@ class GaussianProcess(Method):
 
     timings = TIMINGS
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, rough: bool = False) -> None:
         super().__init__(schedule)
-        self.rig = rig = Rig(schedule)
+        self.rig = rig = Rig(schedule, rough)
         # Where that is quick, every prior is prepared now. Otherwise each waits to be needed.
         quick = schedule.count**2 * math.prod(rig.modes) < 5e8
         if quick and schedule.sets == 1 and schedule.count <= SAMPLE:

@@ -24,9 +24,11 @@ class Rig:
         operator: From a scene's cosine coefficients (..., *modes) to its buckets.
         unit: A pattern's mean squared norm, which `Prior.noise` is measured against.
         partly_lit: The patterns leave a good part of the frame dark.
+        rough: A network will mend the posterior, so one that is close will do.
     """
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, rough: bool = False) -> None:
+        self.rough = rough
         self.schedule, self.shape, self.cache = schedule, schedule.shape, Cache()
         operator, self.partly_lit = schedule.operator, False
         bases = [cosines(side, side) for side in self.shape]

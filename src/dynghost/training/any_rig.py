@@ -111,7 +111,8 @@ class AnyRig(Course[Unrolled]):
     def _draw(self, number: int, device: torch.device) -> Batch:
         recipe, rng = self.recipe, np.random.default_rng([self.seed, _BATCH, number])
         (kind, grid), length = self._rig(rng, None), recipe.frames
-        streamed = rng.random() < recipe.stream_share and grid.rig.schedule.sets == 1
+        quick = grid.rig.schedule.sets == 1 or grid.rig.coherent  # To solve again at each frame.
+        streamed = rng.random() < recipe.stream_share and quick
         if kind == _VIDEO or grid.rig.schedule.sets > 8:
             length = max(length, _LONG)
         elif kind == _STILL:
@@ -181,6 +182,8 @@ class AnyRig(Course[Unrolled]):
                 1 - torch.from_numpy(rng.uniform(0, 0.25, (drawn.shape[1], 1, 1))).float()
             )
         truth = drawn[:, 1::2] if sequential else drawn
+        pushed = range(length)[-frames:]  # Of a long clip, only gp sees the start.
+        truth = truth[:, pushed.start :] if streamed else truth
         # Lost buckets make gp slow, and teach little that fewer patterns don't.
         lost, first = rng.uniform(0, 0.6) * (rng.random() < 0.03), int(rng.integers(schedule.sets))
         problems, scales = [], []
@@ -195,13 +198,7 @@ class AnyRig(Course[Unrolled]):
                 starts = [Start(grid, posterior, slice(None))]
                 scales.append(1.0 if self.network.sizes.unit_range else abs(starts[0].scale))
                 if streamed:
-                    so_far = (data.select(slice(t + 1)) for t in range(length))
-                    starts = [
-                        Start(
-                            grid, Posterior(grid.rig, part, posterior.fit), slice(-CORRECTED, None)
-                        )
-                        for part in so_far
-                    ]
+                    starts = [_pushed(starts[0], t, t - pushed.start) for t in pushed]
                 problems.append([each.problem(slice(None), scales[-1]) for each in starts])
         sizes = torch.tensor(scales, device=device).reshape(-1, 1, 1, 1)
         return Batch(
@@ -261,8 +258,15 @@ class AnyRig(Course[Unrolled]):
     def _prepare(self, schedule: Schedule) -> WorkingGrid:
         with torch.autocast("cpu", enabled=False):
             return WorkingGrid(
-                Rig(schedule), self.network.sizes.side, self.network.sizes.long_memory
+                Rig(schedule, rough=True), self.network.sizes.side, self.network.sizes.long_memory
             )
+
+
+def _pushed(whole: Start, frame: int, earlier: int) -> Start:
+    """What `push` starts from at that frame, if `earlier` ones went through the network."""
+    posterior = whole.posterior
+    so_far = Posterior(posterior.rig, posterior.measured.select(slice(frame + 1)), posterior.fit)
+    return Start(whole.grid, so_far, slice(-min(earlier + 1, CORRECTED), None))
 
 
 def _swept(schedule: Schedule, scene: Tensor, first: int) -> Tensor:

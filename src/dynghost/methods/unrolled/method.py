@@ -31,7 +31,7 @@ class UnrolledMethod(GaussianProcess):
     """Starts from gp's answer, and keeps that where the network has nothing to add."""
 
     def __init__(self, schedule: Schedule, network: Stages) -> None:
-        super().__init__(schedule)
+        super().__init__(schedule, rough=True)
         self.network = copy.deepcopy(network).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.grid = WorkingGrid(self.rig, network.sizes.side, network.sizes.long_memory)
 
@@ -78,7 +78,7 @@ class UnrolledStream(GaussianStream):
     def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
         method = self.method
         if renewed:
-            run = method.run(posterior)
+            run = method.run(posterior, slice(-CORRECTED, None) if method.grid.remembers else _ALL)
             self._needless, recent = (
                 run.needless,
                 (posterior.data.brightest(8), posterior.fit.prior),

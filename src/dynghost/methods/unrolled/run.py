@@ -8,8 +8,7 @@ from torch import Tensor
 
 from dynghost import progress
 from dynghost.inference.checks import ordinary
-from dynghost.inference.choice import has_eigenvectors, window_size
-from dynghost.inference.fitting import misses_coarse
+from dynghost.inference.choice import has_eigenvectors, misses_coarse, window_size
 from dynghost.inference.noise import is_complete
 from dynghost.inference.posterior import Posterior
 from dynghost.inference.windows import windows
