@@ -34,11 +34,11 @@ def test_from_scene_to_score(command):
 def test_demo(command):
     status, out, _ = command("demo", "-o", "new/folder")
     assert status == 0
-    dgi, default = map(float, re.findall(r"MSE (\S+)", out))
-    assert default < dgi / 5
+    dgi, fixed, video = map(float, re.findall(r"MSE (\S+)", out))
+    assert 2 * video < fixed < dgi
     assert Path(out.split()[-1]).samefile("new/folder/report.html")
     with Image.open("new/folder/demo.gif") as image:
-        assert (image.n_frames, image.width // 256) == (48, 3)
+        assert (image.n_frames, image.width // 256) == (48, 4)
 
 
 def test_help_does_not_load_the_heavy_libraries():

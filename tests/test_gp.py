@@ -7,6 +7,7 @@ import dynghost
 from dynghost.detectors import Readings
 from dynghost.inference import iterative
 from dynghost.inference.blocks import Independent
+from dynghost.inference.by_pattern import ByPattern
 from dynghost.inference.cholesky import Cholesky
 from dynghost.inference.in_buckets import InBuckets
 from dynghost.inference.in_modes import InModes
@@ -241,3 +242,23 @@ def test_noise_far_below_the_unresolved_detail_is_not_given_a_number():
     result = dynghost.reconstruct(made, method="gp")
     assert np.isnan(result.noise_std)
     assert "noise can't be told" in result.notes[0]
+
+
+@pytest.mark.parametrize("sequential", [False, True])
+@pytest.mark.parametrize(("family", "slack"), [("cosine", 1e-4), ("hadamard", 0.06)])
+def test_pattern_by_pattern_is_exact_for_cosines_and_near_for_hadamard(
+    family, slack, sequential, monkeypatch
+):
+    """`slack` is the mean's error, over the posterior's own deviation."""
+    monkeypatch.setattr("dynghost.inference.by_pattern._TOLERANCE", 1e-5)
+    spec = f"{family}:size=8x16,count=12,order=video"
+    rig, data = measurements(spec, "lost", "uneven", "times", frames=12)
+    mean, variance, first_out, _ = textbook(rig, data, sequential)
+    solver = ByPattern(rig, data, sequential)
+    solution = solver.solve(PRIOR, data.values)
+    found = rig.frames(solution.mean(slice(None)))[0].flatten(1).numpy()
+    assert np.sqrt(np.mean((found - mean) ** 2)) < slack * np.sqrt(variance.mean())
+    np.testing.assert_allclose(solver.variance(PRIOR, 4)[:, 0, 0], variance.mean(1), rtol=10 * slack)
+    if family == "cosine":
+        left_out = solution.alpha[0, 0, 0] / solver.precision(PRIOR)[0, 0].sqrt()
+        assert float(left_out) == pytest.approx(first_out, rel=1e-4)

@@ -180,7 +180,8 @@ def test_the_network_never_reads_from_its_device(spec):
     method = Reconstructor(spec).method
     method.move(torch.device("meta"))
     readings = Readings(method.schedule.forward(torch.rand(3, *method.schedule.shape)).double())
-    run = method.run(method.fit(Measurements.of(readings, method.schedule), "frozen"))
+    timing = "sequential" if method.grid.scrambled else "frozen"
+    run = method.run(method.fit(Measurements.of(readings, method.schedule), timing))
     frames, _ = method.network(run.start.problem(slice(None), 1.0))
     assert (frames.shape, frames.is_meta) == ((1, 3, *method.grid.shape), True)
 

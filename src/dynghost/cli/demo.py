@@ -21,21 +21,24 @@ def demo(
     Example: dynghost demo -o my-demo
     """
     make_folder(output)
+    from dynghost.scenes.showcase import pendulum
     from dynghost.views.panels import write_panels
 
-    typer.echo("Measuring moving shapes: 48 frames of 256x256, 188 buckets each, at 50 dB")
-    recording = dynghost.simulate(
-        "shapes", "speckle", frames=48, snr=50, motion="linear", speed=4, seed=3
-    )
-    recording.save(output / "recording.h5")
-    assert recording.truth is not None
-    panels = {"truth": recording.truth}
-    for method in ("dgi", None):
+    typer.echo("Measuring a pendulum: 48 frames of 128x128, 188 buckets each, at 50 dB")
+    truth, spec = pendulum(48, 128), "hadamard:size=128,count=188"
+    fixed, video = (dynghost.simulate(truth, s, snr=50) for s in (spec, f"{spec},order=video"))
+    video.save(output / "recording.h5")
+    panels = {"the scene": truth}
+    for title, recording, method in (
+        ("DGI", fixed, "dgi"),
+        ("one fixed set", fixed, None),
+        ("patterns for video", video, None),
+    ):
         result = dynghost.reconstruct(recording, method=method)
-        scores, name = dynghost.evaluate(result, recording), result.settings["method"]
-        typer.echo(f"  {name:<9} MSE {scores['mse']:.4f}  SSIM {scores['ssim']:.3f}")
-        panels[name if method else f"{name} (the default)"] = result.frames
-    write_panels(output / "demo.gif", panels)
+        scores, panels[title] = dynghost.evaluate(result, recording), result.frames
+        typer.echo(f"  {title:<19} MSE {scores['mse']:.4f}  SSIM {scores['ssim']:.3f}")
+    doubled = {title: frames.repeat(2, 1).repeat(2, 2) for title, frames in panels.items()}
+    write_panels(output / "demo.gif", doubled)
     typer.echo(f"Wrote {output / 'demo.gif'}")
     source, report = output / "recording.h5", output / "report.html"
     words = ["dynghost", "reconstruct", str(source), "--compare", "gp,dgi", "-o", str(report)]

@@ -27,13 +27,13 @@ def lighting(rng: Generator) -> Tensor:
 
 
 def texture(rng: Generator, photos: Sequence[Tensor]) -> Tensor:
-    """Part of a photograph, dead leaves, or clouds."""
+    """Part of a photograph, dead leaves, clouds or fringes."""
     kind = rng.random()
     if photos and kind < 0.55:
         photo = photos[int(rng.integers(len(photos)))]
         side = max(2, round(min(photo.shape) * 0.15 ** (rng.random() ** 1.5)))
         return crop(rng, photo, side, SIDE)
-    picture = _dead_leaves(rng) if kind < 0.85 else _clouds(rng)
+    picture = _dead_leaves(rng) if kind < 0.85 else _clouds(rng) if kind < 0.95 else _fringes(rng)
     return picture * lighting(rng)
 
 
@@ -43,6 +43,17 @@ def crop(rng: Generator, photo: Tensor, side: int, size: int) -> Tensor:
     part = resize(photo[None, top : top + side, left : left + side].float(), (size, size))[0]
     part = part.flip([1] * (rng.random() < 0.5)).rot90(int(rng.choice([0, 0, 0, 1, 2, 3])))
     return part.clamp(min=0) ** math.exp(rng.normal(0, 0.3))
+
+
+def _fringes(rng: Generator) -> Tensor:
+    """Interference of two waves with a tilt and a curvature between them, or a ruled grating."""
+    y, x = torch.meshgrid(*[torch.linspace(-1, 1, SIDE)] * 2, indexing="ij")
+    terms = torch.stack([y, x, y * y, x * x, x * y], -1)
+    weights = rng.normal(0, 15 ** rng.random(), 5) * [1, 1, *[rng.random() ** 2] * 3]
+    waves = (
+        (0.5 + 0.5 * (terms @ torch.from_numpy(weights).float()).cos()) ** 8 ** rng.random() ** 3
+    )
+    return 1 - rng.uniform(0.3, 1) * (1 - waves)
 
 
 def outline(rng: Generator) -> Tensor:

@@ -1,0 +1,91 @@
+"""Patterns that change: each region's motion, and what is kept and forgotten."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+import dynghost
+from dynghost.detectors import Readings
+from dynghost.model.exposure import CrossFade
+from dynghost.model.flow import Flow
+from dynghost.model.measurements import Measurements
+from dynghost.patterns import load_patterns
+from dynghost.scenes.showcase import pendulum
+
+FIXED = "hadamard:size=64,count=64"
+VIDEO = f"{FIXED},order=video"
+
+
+def noise(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def errors(frames, truth):
+    return np.square(np.asarray(frames) - truth).mean((1, 2))
+
+
+def test_two_halves_that_move_apart_each_get_their_own_flow():
+    texture = ndimage.gaussian_filter(noise(64, 64).numpy(), 3, mode="wrap") + 0.5
+    up, down = (ndimage.shift(texture, (step, 0), mode="grid-wrap") for step in (-1.5, 1.0))
+    frames = torch.tensor(np.stack([texture, np.hstack([up[:, :32], down[:, 32:]])]))[None]
+    flow = Flow.of(frames, (32, 32), 4)
+    came_from = 32 * flow.steps[0, 0, 6:-6, :, 1]
+    assert float(came_from[:, 3:11].median()) == pytest.approx(1.5, rel=0.3)
+    assert float(came_from[:, -11:-3].median()) == pytest.approx(-1.0, rel=0.3)
+    for moved, k in ((flow.from_before(frames), 1), (flow.from_after(frames), 0)):
+        assert (moved - frames)[0, k].std() < 0.4 * frames.diff(dim=1).std()
+
+
+def test_a_change_of_exposure_is_not_motion():
+    frames = noise(1, 1, 32, 32).abs() * torch.tensor([1.0, 0.5])[:, None, None]
+    assert Flow.of(frames, (16, 16), 3).steps.abs().max() < 1e-4
+
+
+def test_carrying_has_an_adjoint_which_is_its_gradient_and_keeps_the_variance_at_rest():
+    flow, a, b = (
+        Flow(0.2 * noise(2, 4, 3, 3, 2)),
+        noise(2, 5, 9, 7, seed=1),
+        noise(2, 5, 9, 7, seed=2),
+    )
+    product, back = (flow.carry(a.requires_grad_(), 3.0) * b).sum(), flow.carry(b, 3.0, True)
+    assert product.item() == pytest.approx((a * back).sum().item(), rel=1e-4)
+    torch.testing.assert_close(torch.autograd.grad(product, a)[0], back)
+    rest = Flow(torch.zeros(1, 9, 2, 2, 2)).carry(noise(1, 10, 100, 100), 3.0)[0].flatten(1)
+    lags = np.abs(np.subtract.outer(range(10), range(10)))
+    np.testing.assert_allclose(rest.cov(), np.exp(-lags / 3), atol=0.05)
+
+
+def test_a_cross_fade_is_each_pattern_on_the_scene_at_its_own_time():
+    schedule, frames = load_patterns("stone:size=8,count=16,sets=4"), noise(1, 3, 8, 8).double()
+    data = Measurements.of(Readings(torch.zeros(3, 16).double()), schedule)
+    fade, times = CrossFade(schedule.operator, data), data.times(True).flatten().numpy()
+    scenes = np.array([np.interp(times, range(3), pixel) for pixel in frames[0].flatten(1).T]).T
+    patterns = schedule.operator.patterns[data.numbers.flatten()].flatten(1).numpy()
+    np.testing.assert_allclose(
+        fade.forward(frames).flatten(), (patterns * scenes).sum(1), atol=1e-9
+    )
+    buckets = noise(1, 3, 16, seed=1).double()
+    assert float((fade.forward(frames) * buckets).sum()) == pytest.approx(
+        float((frames * fade.adjoint(buckets)).sum())
+    )
+
+
+def test_detail_is_gathered_on_both_sides_of_a_cut():
+    before = pendulum(1, 64).repeat(24, 0)
+    truth = np.concatenate([before, before[:, ::-1].swapaxes(1, 2)])
+    video, fixed = (
+        errors(dynghost.reconstruct(dynghost.simulate(truth, spec, snr=50)).frames, truth)
+        for spec in (VIDEO, FIXED)
+    )
+    assert (video < fixed).all()
+    assert video[[20, 27]].max() < 1.25 * video[[5, 42]].mean()
+
+
+def test_push_gathers_detail_that_one_set_cannot():
+    truth, found = pendulum(40, 64), []
+    for spec in (VIDEO, FIXED):
+        camera, made = dynghost.Reconstructor(spec), dynghost.simulate(truth, spec, snr=50)
+        found.append(errors([camera.push(row).frames for row in made.buckets], truth))
+    video, fixed = found
+    assert video[-8:].mean() < 0.85 * min(fixed[-8:].mean(), video[0])
