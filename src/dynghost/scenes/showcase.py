@@ -24,5 +24,5 @@ def pendulum(frames: int, size: int) -> Array:
         pen = ImageDraw.Draw(picture)
         pen.line((256, 180, x, y), 235, 8)
         pen.ellipse((x - 52, y - 52, x + 52, y + 52), 250)
-        video.append(picture.resize((size, size), Image.Resampling.BOX))
+        video.append(np.asarray(picture.resize((size, size), Image.Resampling.BOX)))
     return np.stack(video).astype(np.float32) / 255

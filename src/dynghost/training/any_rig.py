@@ -1,5 +1,6 @@
 """The course of `unrolled`, which must serve any patterns at any noise."""
 
+import copy
 import math
 from collections.abc import Iterator
 from functools import lru_cache
@@ -13,6 +14,7 @@ from torch import Tensor
 from dynghost import metrics
 from dynghost.detectors import Acquisition, Analog, PhotonCounter, Readings
 from dynghost.errors import InputError
+from dynghost.files.arrays import Array
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.methods.unrolled.method import Unrolled
@@ -40,6 +42,8 @@ _KEPT = 192
 _RIG, _BATCH, _VALIDATION, _ECHO = range(4)
 _LONG = 24
 """Frames of a sequence under patterns that change in every frame."""
+_SEQUENTIAL_IF_SCRAMBLED = 0.7
+"""Such a stream seldom comes from a scene that waits for each frame."""
 _COVERAGE, _COVERAGE_Z = 0.9, 1.645
 
 
@@ -145,7 +149,9 @@ class AnyRig(Course[Unrolled]):
         if len(batch.problems) > 1:
             past = Past(self.network.sizes.stages)
             past.hurried = batch.hurried
-        results = [self.network(problem, past) for problem in batch.problems]
+        # A smear remembers its last frames, which an echo of this batch must not inherit.
+        fresh = (p._replace(smears=list(map(copy.copy, p.smears))) for p in batch.problems)
+        results = [self.network(problem, past) for problem in fresh]
         frames, log_error = (torch.cat(parts, 1) for parts in zip(*results, strict=True))
         with torch.autocast(frames.device.type, enabled=False):
             shape = batch.truth.shape[-2], batch.truth.shape[-1]
@@ -166,22 +172,16 @@ class AnyRig(Course[Unrolled]):
         if rng.random() < self.recipe.fast_share:
             speed = 50 ** rng.random() * scenes.staging.scale
             scenes = scenes.restaged(motion="any", speed=speed)
-        # A stream of scrambled patterns seldom comes from a scene that waits for each frame.
-        sequential = length > frames and grid.scrambled and rng.random() < 0.7
+        share = _SEQUENTIAL_IF_SCRAMBLED if grid.scrambled else self.recipe.sequential_share
+        sequential = rng.random() < share and length > 1 and not streamed
+        steps = (2 if length > frames else 8) if sequential else 1  # Moments drawn in a frame.
         if kind == _STILL:
-            drawn = torch.stack([still(rng, scenes, i, schedule.shape[0]) for i in indices])
-        elif length > frames:
-            drawn = torch.stack(
-                [footage(rng, scenes, i, length, schedule.shape, 1 + sequential) for i in indices]
-            )
+            drawn = [still(rng, scenes, i, schedule.shape[0]) for i in indices]
         else:
-            start = int(rng.integers(frames - length + 1))
-            drawn = scenes.excerpts(indices, frames, range(start, start + length), schedule.shape)
-        if rng.random() < 0.05 and not sequential:  # A lamp that flickers.
-            drawn = drawn * (
-                1 - torch.from_numpy(rng.uniform(0, 0.25, (drawn.shape[1], 1, 1))).float()
-            )
-        truth = drawn[:, 1::2] if sequential else drawn
+            drawn = [
+                footage(rng, scenes, i, length, frames, steps, schedule.shape) for i in indices
+            ]
+        truth = torch.stack(drawn)[:, steps // 2 :: steps]
         pushed = range(length)[-frames:]  # Of a long clip, only gp sees the start.
         truth = truth[:, pushed.start :] if streamed else truth
         # Lost buckets make gp slow, and teach little that fewer patterns don't.
@@ -190,7 +190,9 @@ class AnyRig(Course[Unrolled]):
         with torch.autocast("cpu", enabled=False):
             for scene in drawn:
                 light = (
-                    _swept(schedule, scene, first) if sequential else schedule.forward(scene, first)
+                    _swept(schedule, scene, first, steps)
+                    if sequential
+                    else schedule.forward(scene, first)
                 )
                 readings = self._measure(rng, light.double(), lost, kind in (_VIDEO, _STILL))
                 data = Measurements.of(readings, schedule, first)
@@ -269,12 +271,13 @@ def _pushed(whole: Start, frame: int, earlier: int) -> Start:
     return Start(whole.grid, so_far, slice(-min(earlier + 1, CORRECTED), None))
 
 
-def _swept(schedule: Schedule, scene: Tensor, first: int) -> Tensor:
-    """Buckets under sequential timing, of a scene at the starts and middles of its frames."""
-    frames = range(first, first + len(scene) // 2)
-    return schedule.sweep(
-        lambda times: scene[np.rint(2 * (times - first) + 1).astype(int)], frames, 2
-    )
+def _swept(schedule: Schedule, scene: Tensor, first: int, steps: int) -> Tensor:
+    """Buckets under sequential timing, of a scene that was drawn `steps` times a frame."""
+
+    def at(times: Array) -> Tensor:
+        return scene[np.rint(steps * (times - first + 0.5)).astype(int)]
+
+    return schedule.sweep(at, range(first, first + len(scene) // steps), steps)
 
 
 def least_black(scenes: Scenes, frames: int) -> float:

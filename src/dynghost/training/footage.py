@@ -1,4 +1,4 @@
-"""Training scenes as cameras give them: long clips with fades and cuts, and stills."""
+"""Training scenes as cameras give them: clips with fades, cuts and flicker, and stills."""
 
 import numpy as np
 import torch
@@ -12,19 +12,28 @@ from dynghost.scenes.mixed import Mixed
 
 
 def footage(
-    rng: Generator, scenes: Scenes, index: int, length: int, shape: Shape, steps: int
+    rng: Generator, scenes: Scenes, index: int, length: int, usual: int, steps: int, shape: Shape
 ) -> Tensor:
-    """Often slow, and now and then with a fade or a cut. It is drawn `steps` times a frame."""
-    times = np.arange(steps * length + steps - 1) / steps
-    clock = Clock(length + 1, times * 0.15 ** rng.random())
-    frames = scenes.at(index, clock, shape)
-    if rng.random() < 0.06:
-        cut = int(rng.integers(1, len(frames)))
-        frames = torch.cat([frames[:cut], scenes.at(index + 1, clock, shape)[cut:]])
-    if rng.random() < 0.25:
-        ramp = torch.from_numpy((times - rng.uniform(0, length)) / rng.uniform(0.5, 8)).float()
-        dimming = rng.uniform(0, 0.5) * (ramp * rng.choice([-1, 1])).sigmoid()
-        frames = frames * (1 - dimming)[:, None, None]
+    """`length` frames, each drawn at its middle or, for more `steps`, from its start to its end.
+
+    Up to the `usual` length they are part of a sequence. Longer clips are often slow, and now
+    and then have a fade or a cut. Either may flicker.
+    """
+    times = np.arange(length) if steps == 1 else np.arange(steps * length + 1) / steps - 0.5
+    if length <= usual:
+        frames = scenes.at(index, Clock(usual, times + rng.integers(usual - length + 1)), shape)
+    else:
+        clock = Clock(length, times * 0.15 ** rng.random())
+        frames = scenes.at(index, clock, shape)
+        if rng.random() < 0.06:
+            cut = int(rng.integers(1, len(frames)))
+            frames = torch.cat([frames[:cut], scenes.at(index + 1, clock, shape)[cut:]])
+        if rng.random() < 0.25:
+            ramp = torch.from_numpy((times - rng.uniform(0, length)) / rng.uniform(0.5, 8)).float()
+            dimming = rng.uniform(0, 0.5) * (ramp * rng.choice([-1, 1])).sigmoid()
+            frames = frames * (1 - dimming)[:, None, None]
+    if rng.random() < 0.05 and steps == 1:
+        frames = frames * (1 - torch.from_numpy(rng.uniform(0, 0.25, (length, 1, 1))).float())
     return frames
 
 

@@ -39,6 +39,7 @@ class Recipe:
     stream_share: float = 0.0
     odd_share: float = 0.0
     still_share: float = 0.0
+    sequential_share: float = 0.0
     echoes: int = 1
 
     def __post_init__(self) -> None:
@@ -111,6 +112,7 @@ UNROLLED_RECIPE = dataclasses.replace(
     stream_share=0.1,
     odd_share=0.08,
     still_share=0.1,
+    sequential_share=0.08,
     echoes=3,
 )
 FINE_TUNING_RATE = 0.5

@@ -10,7 +10,7 @@ from dynghost.model import motion
 from dynghost.model.exposure import Exposure
 from dynghost.model.measurements import Measurements
 
-_WRONG, _UNSETTLED = 0.06, 1.0
+_WRONG, _UNSETTLED = 0.06, 0.7
 """A smear is off by these shares of itself and of its last change, on validation digits."""
 
 
