@@ -54,6 +54,8 @@ class Model:
             # Without memory of its own, so that the header can't ask for more than the file holds.
             with torch.device("meta"):
                 network = NETWORKS[method].build(header.pop("network"))
+            # A shipped model may be stored in half precision, for its size.
+            tensors = {n: t.float() if t.dtype == torch.half else t for n, t in tensors.items()}
             network.load_state_dict(tensors, assign=True)
             if not all(tensor.isfinite().all() for tensor in tensors.values()):
                 raise ValueError("it holds infinite or NaN weights")

@@ -35,7 +35,7 @@ from dynghost.training.rigs import SIDE, odd_rig, random_rig, still_rig, video_r
 _RIGS, _VALIDATION_RIGS = 64, 8
 _VIDEO, _ODD, _STILL, _PLAIN = range(4)
 """The kinds of rig."""
-_SLOW_RIGS = 48, 24, 12
+_SLOW_RIGS = 64, 24, 12
 """How many there are of the first three kinds, which take longer to prepare."""
 _KEPT = 192
 """Batches that are kept for their echoes: gp is slower to make one than the network to learn it."""
@@ -117,7 +117,7 @@ class AnyRig(Course[Unrolled]):
         (kind, grid), length = self._rig(rng, None), recipe.frames
         quick = grid.rig.schedule.sets == 1 or grid.rig.coherent  # To solve again at each frame.
         streamed = rng.random() < recipe.stream_share and quick
-        if kind == _VIDEO or grid.rig.schedule.sets > 8:
+        if grid.rig.schedule.sets > 8:
             length = max(length, _LONG)
         elif kind == _STILL:
             length, streamed = 1, False

@@ -76,6 +76,12 @@ class Loop(LightningModule):
         return self.course.loss(number, middle, self.device)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        # What a batch didn't use must neither decay nor coast on its momentum.
+        used = [weights for weights in self.network.parameters() if weights.grad is not None]
+        for weights, moved in zip(
+            used, torch.stack([w.grad.any() for w in used]).tolist(), strict=True
+        ):  # type: ignore[union-attr]
+            weights.grad = weights.grad if moved else None
         if limit := self.course.recipe.clip_norm:
             torch.nn.utils.clip_grad_norm_(self.network.parameters(), limit, foreach=True)
 

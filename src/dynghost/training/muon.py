@@ -25,7 +25,7 @@ class Muon(torch.optim.AdamW):
         loss = None if closure is None else closure()
         group, alike = self.param_groups[1], defaultdict(list)
         with torch.no_grad():
-            for weights in group["params"]:
+            for weights in (w for w in group["params"] if w.grad is not None):
                 state = self.state[weights]
                 if not state:
                     state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(weights)}

@@ -55,15 +55,22 @@ def random_rig(rng: Generator, fibre_share: float) -> Array:
 def video_rig(rng: Generator) -> Schedule:
     """Patterns that change in every frame. The frames are small, so that sequences can be long."""
     kind, seed = rng.random(), rng.integers(2**16, 2**32)
-    if kind < 0.6:
-        family, speed = "hadamard" if kind < 0.38 else "cosine", _between(rng, 0.3, 3)
+    if kind < 0.5:
+        family, speed = "hadamard" if kind < 0.31 else "cosine", _between(rng, 0.3, 3)
         spec = f"{family}:size=64,count={round(_between(rng, 34, 80))},order=video,speed={speed}"
-    elif kind < 0.84:
+    elif kind < 0.7:
         count = int(rng.choice([64, 128, 256, 256]))
         spec = f"stone:size=64,count={count},sets={4096 // count}"
-    else:
-        family = "random:" if kind < 0.89 else "speckle:grain=2.3,"
+    elif kind < 0.8:
+        family = "random:" if kind < 0.74 else "speckle:grain=2.3,"
         spec = f"{family}size=48,count={round(_between(rng, 50, 110))},sets=24,seed={seed}"
+    else:
+        family, size = (
+            rng.choice(["speckle", "speckle", "fibre", "random"]),
+            rng.choice([24, 32, 64]),
+        )
+        count, sets = round(_between(rng, 40, 200)), rng.choice([2, 3, 4, 8, 8, 8])
+        spec = f"{family}:size={64 if family != 'random' else size},count={count},sets={sets},seed={seed}"
     return load_patterns(spec).quickest()
 
 

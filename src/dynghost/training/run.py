@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from pathlib import Path
@@ -181,7 +182,10 @@ def _take_over(network: Network, origin: Model, schedule: Schedule | None) -> No
     if schedule is not None and isinstance(origin.network, TiedNetwork):
         origin.network.prepare(schedule)
     own, given = (dict(n.named_parameters()) for n in (network, origin.network))
-    # A long memory starts at zero, so a model may grow one.
+    if getattr(network.sizes, "long_memory", False):  # One that is new starts from the refiners.
+        given = {
+            re.sub(r"^refiners\.(\d+)", r"memories.\1.refiner", n): p for n, p in given.items()
+        } | given
     shapes = {name: p.shape for name, p in own.items() if name in given or "memories" not in name}
     if shapes != {name: p.shape for name, p in given.items()}:
         raise InputError("these settings change the sizes of the --from model; leave them out")

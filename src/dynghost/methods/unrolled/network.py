@@ -1,5 +1,6 @@
 """The unrolled network: learned refinements in turn with steps back to the buckets."""
 
+import copy
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -62,7 +63,7 @@ class Past:
 class Stages(Network):
     """`least_black` is the share of a frame that is black in nearly every training scene."""
 
-    presets: ClassVar[Mapping[str, Sizes]] = {"small": Sizes(long_memory=True)}
+    presets: ClassVar[Mapping[str, Sizes]] = {"small": Sizes()}
 
     def __init__(self, sizes: Sizes, least_black: float = 0.0) -> None:
         super().__init__(sizes, least_black=least_black)
@@ -74,7 +75,8 @@ class Stages(Network):
         self.refiners = nn.ModuleList(Refiner(4, FACTS + 2, n, widths) for n in outputs)
         if sizes.long_memory:
             self.memories = nn.ModuleList(
-                LongMemory(3, 3 + len(LIFETIMES), widths[0]) for _ in outputs
+                LongMemory(copy.deepcopy(refiner), 3, 3 + len(LIFETIMES), widths[0])
+                for refiner in self.refiners
             )
 
     def forward(self, problem: Problem, past: Past | None = None) -> tuple[Tensor, Tensor]:
@@ -121,12 +123,14 @@ class Stages(Network):
             seen = [
                 _tanh(p) for p in (detail * (0.3 / typical), toward * (0.5 / typical), change / 2)
             ]
+            refiner = self.refiners[stage]
             if remembers:
+                long = cast(LongMemory, self.memories[stage])
                 around = [_tanh(part[:, new] * (0.5 / typical)) for part in around]
-                cues = self.memories[stage](3 * _padded(around))
+                refiner, cues = long.refiner, long(3 * _padded(around))
                 memory = cues if memory is None else memory + cues
             maps = _padded([2 * frames - 1, *(3 * part for part in seen)])
-            maps, memory = self.refiners[stage](maps, facts, memory, length, past.keys[stage])
+            maps, memory = refiner(maps, facts, memory, length, past.keys[stage])
             out = unpadded(maps)
             frames = frames.addcmul(spread, out[0]).addcmul(_tanh(out[1]), 2 * typical * seen[1])
             sizes = [
@@ -134,7 +138,7 @@ class Stages(Network):
                 for k, bias in enumerate((2, 1, 3) * (stage < last))
             ]
             if remembers:
-                more = unpadded(cast(LongMemory, self.memories[stage]).maps(memory))
+                more = unpadded(long.maps(memory))
                 for share, difference in zip(more, around, strict=False):
                     frames = frames.addcmul(_tanh(share), 2 * typical * difference)
                 sizes += [(part - 2).sigmoid() * 2 for part in more[len(around) :]]

@@ -91,18 +91,20 @@ class Refiner(nn.Module):
 
 
 class LongMemory(nn.Module):
-    """What a stage gains for patterns that change. It starts at zero, so a trained one can grow it.
+    """A stage for patterns that change: a refiner, with more inputs and outputs that start at zero.
 
     It sees how each pixel differs from the frames around it, and gives maps of how far to follow
-    those frames, and of how much of the error lasts for each of `LIFETIMES`.
+    those frames, and of how much of the error lasts for each of `LIFETIMES`. The refiner is its
+    own, since one that served a single set too had a third more MSE on Moving MNIST.
     """
 
-    def __init__(self, inputs: int, outputs: int, width: int) -> None:
+    def __init__(self, refiner: nn.Module, inputs: int, outputs: int, width: int) -> None:
         super().__init__()
         self.enter = nn.Conv2d(inputs, width, PATCH, PATCH)
         self.leave = nn.Conv2d(width, outputs * PATCH**2, 1)
         for weights in self.parameters():
             weights.data.zero_()
+        self.refiner = refiner
 
     def forward(self, differences: Tensor) -> Tensor:
         return self.enter(differences)
