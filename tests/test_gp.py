@@ -258,7 +258,9 @@ def test_pattern_by_pattern_is_exact_for_cosines_and_near_for_hadamard(
     solution = solver.solve(PRIOR, data.values)
     found = rig.frames(solution.mean(slice(None)))[0].flatten(1).numpy()
     assert np.sqrt(np.mean((found - mean) ** 2)) < slack * np.sqrt(variance.mean())
-    np.testing.assert_allclose(solver.variance(PRIOR, 4)[:, 0, 0], variance.mean(1), rtol=10 * slack)
+    np.testing.assert_allclose(
+        solver.variance(PRIOR, 4)[:, 0, 0], variance.mean(1), rtol=10 * slack
+    )
     if family == "cosine":
         left_out = solution.alpha[0, 0, 0] / solver.precision(PRIOR)[0, 0].sqrt()
         assert float(left_out) == pytest.approx(first_out, rel=1e-4)
