@@ -1,4 +1,4 @@
-"""Long streams of buckets: measured single-pixel video, and real clips under changing patterns."""
+"""Long streams of buckets: measured video, real clips under changing patterns, and large stills."""
 
 import itertools
 import sys
@@ -85,6 +85,10 @@ def clip(file, start, frames=64, size=128):
     return ((small - low) / (high - low)).clip(0, 1)
 
 
+def psnr(frames, truth):
+    return -10 * np.log10(np.square(frames.clip(0, 1) - truth).mean())
+
+
 def long(options):
     yield "PSNR, dB", "Method", *(name.split(".")[0] for name in CLIPS), "Mean", "ms a frame"
     clips = [clip(options.data / "video" / name, start) for name, start in CLIPS.items()]
@@ -95,7 +99,7 @@ def long(options):
             camera, start = dynghost.Reconstructor(spec, **METHODS[method]), time.perf_counter()
             found = np.stack([camera(buckets).frames for buckets in made])
             each = 1e3 * (time.perf_counter() - start) / sum(map(len, made))
-            decibels = -10 * np.log10(np.square(found.clip(0, 1) - clips).mean((1, 2, 3)))
+            decibels = np.array([psnr(*pair) for pair in zip(found, clips, strict=True)])
             if method == "default" and title in list(SCHEDULES)[:2]:
                 shown.append(found)
             cells = (f"{value:.1f}" for value in (*decibels, decibels.mean()))
@@ -108,8 +112,36 @@ def long(options):
     )
 
 
+def pushed(options):
+    yield "PSNR of frames 32 to 63, dB", "Offline", "`push`", "ms a `push`"
+    clips = [clip(options.data / "video" / name, start) for name, start in CLIPS.items()]
+    for title, spec in list(SCHEDULES.items())[1:]:
+        camera, scores = dynghost.Reconstructor(spec), []
+        for truth in clips:
+            buckets, start = dynghost.simulate(truth, spec, snr=50).buckets, time.perf_counter()
+            live = camera.reset() or [camera.push(row).frames for row in buckets]
+            each = 1e3 * (time.perf_counter() - start) / len(live)
+            both = camera(buckets).frames, np.stack(live)
+            scores.append([*(psnr(frames[32:], truth[32:]) for frames in both), each])
+        yield title, *(f"{value:.1f}" for value in np.mean(scores, 0))
+
+
+def stills(options):
+    yield "PSNR, dB", "`pinv`", "`gp`", "`general`"
+    files = sorted((options.data / "set11").iterdir())
+    pictures = [np.asarray(Image.open(file).convert("L"))[None] / 255 for file in files]
+    for family in ("hadamard", "cosine"):
+        scores = []
+        for truth in pictures:
+            spec = f"{family}:size={truth.shape[1]},count={round(truth.size / 10)}"
+            made = dynghost.simulate(truth, spec)
+            found = (dynghost.reconstruct(made, method=m) for m in ("pinv", "gp", "unrolled"))
+            scores.append([psnr(result.frames, truth) for result in found])
+        yield f"`{family}`", *(f"{value:.1f}" for value in np.mean(scores, 0))
+
+
 if __name__ == "__main__":
-    PARTS = {f.__name__: f for f in (measured, long)}
+    PARTS = {f.__name__: f for f in (measured, long, pushed, stills)}
     arguments = parser(__doc__, PARTS)
     arguments.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     arguments.add_argument("--recordings", nargs="+", choices=RECORDINGS, default=RECORDINGS)

@@ -65,12 +65,10 @@ def video_rig(rng: Generator) -> Schedule:
         family = "random:" if kind < 0.74 else "speckle:grain=2.3,"
         spec = f"{family}size=48,count={round(_between(rng, 50, 110))},sets=24,seed={seed}"
     else:
-        family, size = (
-            rng.choice(["speckle", "speckle", "fibre", "random"]),
-            rng.choice([24, 32, 64]),
-        )
+        family = rng.choice(["speckle", "speckle", "fibre", "random"])
+        size = rng.choice([24, 32, 64]) if family == "random" else 64
         count, sets = round(_between(rng, 40, 200)), rng.choice([2, 3, 4, 8, 8, 8])
-        spec = f"{family}:size={64 if family != 'random' else size},count={count},sets={sets},seed={seed}"
+        spec = f"{family}:size={size},count={count},sets={sets},seed={seed}"
     return load_patterns(spec).quickest()
 
 
