@@ -89,3 +89,14 @@ def test_push_gathers_detail_that_one_set_cannot():
         found.append(errors([camera.push(row).frames for row in made.buckets], truth))
     video, fixed = found
     assert video[-8:].mean() < 0.85 * min(fixed[-8:].mean(), video[0])
+
+
+def test_a_model_grows_a_long_memory_and_one_set_leaves_that_alone(tmp_path):
+    options = {"patterns": "random:size=16,count=30", "scenes": "shapes", "quiet": True}
+    settings = {"long_memory": True, "validations": 1}
+    grown = dynghost.train(
+        from_="digits", output=tmp_path / "m.safetensors", steps=3, set=settings, **options
+    ).network
+    before = dynghost.Model.load("digits").network.refiners[0].enter.weight
+    assert grown.memories[0].refiner.enter.weight.equal(before)
+    assert not grown.refiners[0].enter.weight.equal(before)

@@ -39,7 +39,8 @@ def choose_solver(rig: Rig, data: Measurements, prior: Prior, sequential: bool) 
         in_modes = InModes(rig, data, sequential)
         return in_modes if in_modes.suits(prior) else InBuckets(rig, data, sequential)
 
-    times = data.times(sequential) - data.frame_times[0]
+    # In this order no rounding tells one window from the next.
+    times = (data.frame_times - data.frame_times[0])[:, None] + data.delays * sequential
     key = "solver", sequential, digest(data.numbers, times, data.seen, data.weights)
     if not sequential and has_eigenvectors(rig, data):
         return rig.cache(key, make, 2**18 + data.lost**2)
@@ -69,6 +70,8 @@ def window_size(rig: Rig, data: Measurements, sequential: bool) -> tuple[int, in
         length = min(32, _LOST * len(data) * 9 // (10 * data.lost + 1))
         if length >= min(4, len(data)):
             return length, length // 2
+    if sequential and rig.rough and has_eigenvectors(rig, data):
+        return 3, 1  # The network solves these again, as frozen frames.
     if data.one_set:
         length = _FACTORED // data.count
         return (

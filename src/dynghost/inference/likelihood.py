@@ -143,6 +143,8 @@ def in_time(rig: Rig, data: Measurements, sequential: bool = False) -> Likelihoo
         length = (
             max(3, round(SAMPLE / data.count)) if data.one_set else max(6, SAMPLE // data.count)
         )
+        if sequential and rig.rough and data.one_set:
+            length = max(2, length * 2 // 3)  # A third of the work, and as good a start.
         spread = length < 12 and not data.one_set
         (piece,) = _pieces(data, 17 if spread else length, 1)
         if spread and len(piece) > length:

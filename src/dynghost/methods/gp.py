@@ -70,10 +70,8 @@ class GaussianProcess(Method):
 
     def checked(self, posterior: Posterior, frames: slice) -> Estimate:
         """All but the frames, once they have been solved for. It keeps no solution alive."""
-        fit, kept, count = posterior.fit, posterior.lean(), posterior.data.count
+        fit, kept = posterior.fit, posterior.lean()
         stuck = [Doubt(Kind.UNCONVERGED, _UNCONVERGED)] * (not posterior.converged)
-        blurred = fit.sequential and count >= LONG_LIST and not self.rig.coherent
-        blurred = blurred and fit.prior.duration < (2 if len(posterior.data) > 1 else 16)
         return Estimate(
             torch.empty(0),
             lambda: kept.std(frames),
@@ -82,9 +80,7 @@ class GaussianProcess(Method):
             TIMINGS[fit.sequential],
             lambda: stuck + glitches(kept) + blank_stretches(kept),
             fit.offset,
-            window=2 ** round(math.log2(count * min(fit.prior.duration, 1) / 4))
-            if blurred
-            else None,
+            window=window_for(posterior),
         )
 
     def brightness(self, data: Measurements) -> list[float]:
@@ -135,6 +131,16 @@ class GaussianStream(Stream):
     def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
         """The last frame. `renewed` says that the fit is new."""
         return self.method.plain(posterior, slice(-1, None))
+
+
+def window_for(posterior: Posterior) -> int | None:
+    """Buckets a frame that would follow the scene, if it moves within one long list of them."""
+    fit, data = posterior.fit, posterior.data
+    if not fit.sequential or data.count < LONG_LIST or posterior.rig.coherent:
+        return None
+    if fit.prior.duration >= (2 if len(data) > 1 else 16):
+        return None
+    return int(2 ** round(math.log2(data.count * min(fit.prior.duration, 1) / 4)))
 
 
 def guarded(

@@ -32,6 +32,19 @@ class Cache:
         kept: T = entries[key][0]
         return kept
 
+    def trim(self, values: int) -> None:
+        """Drop the largest entries until no more than that many values are held.
+
+        >>> cache = Cache()
+        >>> cache("small", lambda: 1, 10), cache("large", lambda: 1, 90), cache.trim(50)
+        (1, 1, None)
+        >>> cache("small", lambda: 2, 10), cache("large", lambda: 2, 90)
+        (1, 2)
+        """
+        for key in sorted(self._entries, key=lambda key: -self._entries[key][1]):
+            if self._size > values:
+                self._size -= self._entries.pop(key)[1]
+
 
 def digest(*tensors: Tensor) -> tuple[int, ...]:
     """A key that stands for these values."""

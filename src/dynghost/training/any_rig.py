@@ -1,6 +1,5 @@
 """The course of `unrolled`, which must serve any patterns at any noise."""
 
-import copy
 import math
 from collections.abc import Iterator
 from functools import lru_cache
@@ -37,8 +36,10 @@ _VIDEO, _ODD, _STILL, _PLAIN = range(4)
 """The kinds of rig."""
 _SLOW_RIGS = 64, 24, 12
 """How many there are of the first three kinds, which take longer to prepare."""
-_KEPT = 192
+_KEPT = 128
 """Batches that are kept for their echoes: gp is slower to make one than the network to learn it."""
+_CACHED = 2**21
+"""The values that each of the many rigs may keep between its batches."""
 _RIG, _BATCH, _VALIDATION, _ECHO = range(4)
 _LONG = 24
 """Frames of a sequence under patterns that change in every frame."""
@@ -149,9 +150,7 @@ class AnyRig(Course[Unrolled]):
         if len(batch.problems) > 1:
             past = Past(self.network.sizes.stages)
             past.hurried = batch.hurried
-        # A smear remembers its last frames, which an echo of this batch must not inherit.
-        fresh = (p._replace(smears=list(map(copy.copy, p.smears))) for p in batch.problems)
-        results = [self.network(problem, past) for problem in fresh]
+        results = [self.network(_branched(problem), past) for problem in batch.problems]
         frames, log_error = (torch.cat(parts, 1) for parts in zip(*results, strict=True))
         with torch.autocast(frames.device.type, enabled=False):
             shape = batch.truth.shape[-2], batch.truth.shape[-1]
@@ -202,9 +201,11 @@ class AnyRig(Course[Unrolled]):
                 if streamed:
                     starts = [_pushed(starts[0], t, t - pushed.start) for t in pushed]
                 problems.append([each.problem(slice(None), scales[-1]) for each in starts])
+        if grid is not self._own:
+            grid.rig.cache.trim(_CACHED)
         sizes = torch.tensor(scales, device=device).reshape(-1, 1, 1, 1)
         return Batch(
-            [Problem.join(each) for each in zip(*problems, strict=True)],
+            [_branched(Problem.join(each)) for each in zip(*problems, strict=True)],
             truth.to(device),
             sizes,
             rng.random() < 0.25,
@@ -262,6 +263,11 @@ class AnyRig(Course[Unrolled]):
             return WorkingGrid(
                 Rig(schedule, rough=True), self.network.sizes.side, self.network.sizes.long_memory
             )
+
+
+def _branched(problem: Problem) -> Problem:
+    """A batch is kept for its echoes, so its smears must neither change nor grow."""
+    return problem._replace(smears=[smear.branch() for smear in problem.smears])
 
 
 def _pushed(whole: Start, frame: int, earlier: int) -> Start:

@@ -15,8 +15,10 @@ from dynghost.inference.windows import windows
 from dynghost.methods.base import blacken
 from dynghost.methods.unrolled.network import Stages
 from dynghost.methods.unrolled.problem import Problem, Start
+from dynghost.methods.unrolled.smear import Smear
 from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.exposure import Exposure
+from dynghost.model.measurements import Measurements
 from dynghost.model.rig import from_nodes
 from dynghost.patterns.grids import enlarge
 
@@ -77,6 +79,12 @@ class Run:
                 both[:, window] += result * fade[:, None, None].float()
             progress.report(window.stop / len(data))
         return both[0], both[1]
+
+    def frozen(self) -> Measurements:
+        """The buckets less what motion during a frame added, as the network's frames tell it."""
+        measured = self.posterior.measured
+        smear = Smear(self.grid, measured)(self.coarse[0].relu()).double()
+        return measured.with_values(measured.values - smear * self.scale * self.grid.pattern_norm)
 
     def pictures(self) -> Tensor:
         """(T, H, W), in the buckets' units."""

@@ -1,5 +1,6 @@
 """What motion during a frame adds to its buckets."""
 
+import copy
 import math
 
 import torch
@@ -54,6 +55,12 @@ class Smear:
         if not self.grid.rig.coherent:
             return smear, errors.mean(1, keepdim=True).expand_as(smear)
         return smear, errors.mean(0, keepdim=True).expand_as(smear) if self.data.one_set else errors
+
+    def branch(self) -> "Smear":
+        """A copy that goes on from here by itself. It holds no patterns yet, which are large."""
+        other = copy.copy(self)
+        other._exposures = {}
+        return other
 
     def _exposure(self, steps: float) -> Exposure:
         if (whole := math.ceil(steps)) not in self._exposures:
