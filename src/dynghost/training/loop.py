@@ -80,7 +80,7 @@ class Loop(LightningModule):
         used = [weights for weights in self.network.parameters() if weights.grad is not None]
         for weights, moved in zip(
             used, torch.stack([w.grad.any() for w in used]).tolist(), strict=True
-        ):  # type: ignore[union-attr]
+        ):
             weights.grad = weights.grad if moved else None
         if limit := self.course.recipe.clip_norm:
             torch.nn.utils.clip_grad_norm_(self.network.parameters(), limit, foreach=True)
