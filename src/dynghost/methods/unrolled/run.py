@@ -15,6 +15,7 @@ from dynghost.inference.windows import windows
 from dynghost.methods.base import blacken
 from dynghost.methods.unrolled.network import Stages
 from dynghost.methods.unrolled.problem import Problem, Start
+from dynghost.methods.unrolled.refiner import PATCH
 from dynghost.methods.unrolled.smear import Smear
 from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.exposure import Exposure
@@ -27,6 +28,8 @@ BLACK = 0.04
 _WINDOW = 14
 """Frames of one set that go through together. More cost quality, since one shift must fit them."""
 _BATCH = 2**18
+_THIN_SHARE = 0.75
+"""Of gp's error: with it, intervals on `mixed` frames of three rows hold about 90%."""
 _GAIN_ERROR = 0.01
 """About how far off the network's total light is."""
 
@@ -101,6 +104,8 @@ class Run:
         """(T, H, W). Unless `trusted`, whatever was drawn beyond gp's answer counts as error."""
         posterior = self.posterior
         std = enlarge(self.coarse[1], self.rig.shape).exp().mul_(abs(self.scale))
+        if min(self.grid.shape) < 2 * PATCH:  # It sees mostly padding, and is too sure of itself.
+            std = std.maximum(_THIN_SHARE * posterior.std(self.start.frames))
         if trusted:
             return std
         drawn = self.pictures() - self.rig.frames(self.start.coefficients)
