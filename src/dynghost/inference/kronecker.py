@@ -49,24 +49,25 @@ class Kronecker(Solver):
 
     def likelihood(self, buckets: Tensor) -> Callable[[Prior], Evidence]:
         # This runs a hundred times a sequence, on arrays so small that NumPy is the quicker.
+        # Not for products, though: its BLAS would wake threads that fight PyTorch's.
         filled, lost = self._filled(buckets), self.data.lost
 
-        by_space: dict[Hashable, Array] = {}
+        by_space: dict[Hashable, Tensor] = {}
         by_both: dict[Hashable, tuple[Array, Array]] = {}
 
         def evidence(prior: Prior) -> Evidence:
             if (key := (prior.in_space, prior.in_time)) not in by_both:
                 (times, in_time), (values, in_space) = self._axes(prior)
                 if key[0] not in by_space:
-                    by_space[key[0]] = (filled @ in_space).numpy()
+                    by_space[key[0]] = filled @ in_space
                 by_both[key] = (
-                    in_time.numpy().T @ by_space[key[0]],
+                    (in_time.T @ by_space[key[0]]).numpy(),
                     times.numpy()[:, None] * values.numpy(),
                 )
             parts, signal = by_both[key]
             total = signal + self.rig.noise(prior)
             weighted = parts / total
-            quadratic, log_det = float(np.vdot(parts, weighted)), float(np.log(total).sum())
+            quadratic, log_det = float((parts * weighted).sum()), float(np.log(total).sum())
             if lost:
                 (_, in_time), (_, in_space) = self._axes(prior)
                 factor, (frames, columns) = self._lost_factor(prior), self._lost
