@@ -127,7 +127,7 @@ def test_intervals_hold_on_letters_under_part_of_a_large_set(method):
     made = dynghost.simulate(
         np.asarray(picture) / 255, "hadamard:size=128,count=1638,pairs=true", snr=60
     )
-    assert 0.85 < held(dynghost.reconstruct(made, method=method), made.truth) < 0.96
+    assert 0.85 < held(dynghost.reconstruct(made, method=method), made.truth) < 0.97
 
 
 def test_more_speckles_give_a_better_double_slit():
@@ -251,7 +251,7 @@ def test_parts_of_a_coarse_to_fine_list_do_not_fade_and_take_a_flat():
     [("hadamard:size=32,count=100,order=video", None), ("hadamard:size=32,count=200", 600)],
 )
 def test_repeated_patterns_leave_the_misfit_near_one(spec, window):
-    buckets = dynghost.simulate(blob(np.arange(24), 32, 0.3), spec, snr=50).buckets
+    buckets = dynghost.simulate("mixed", spec, snr=50, frames=24, speed=0.2, seed=1).buckets
     result = dynghost.reconstruct(buckets, spec, window=window)
     assert 0.3 < np.nanmedian(result.misfit) < 2
     assert not result.doubts

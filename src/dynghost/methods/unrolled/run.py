@@ -9,6 +9,7 @@ from torch import Tensor
 from dynghost import progress
 from dynghost.inference.checks import ordinary
 from dynghost.inference.choice import has_eigenvectors, misses_coarse, window_size
+from dynghost.inference.likelihood import GRID
 from dynghost.inference.noise import is_complete
 from dynghost.inference.posterior import Posterior
 from dynghost.inference.windows import windows
@@ -48,12 +49,13 @@ class Run:
     @property
     def needless(self) -> str:
         """Why gp's answer should stand, if the network has nothing to add or would invent it."""
-        start = self.start
+        start, fit = self.start, self.posterior.fit
         if not start.data.light().any():
             return "there is no light"
         if float(start.spread.max()) < 1e-3 * abs(self.scale):
             return "the buckets settle every pixel"
-        if is_complete(self.rig, start.data) and not self.posterior.fit.noise_seen:
+        silent = not fit.noise_seen or fit.prior.noise == GRID["noise"][0]
+        if is_complete(self.rig, start.data) and silent:
             return "the set is complete, and shows no noise to take out"
         if misses_coarse(self.rig, self.posterior.data):
             return "most frames have none of the coarse patterns, unlike those of order=video"
