@@ -14,6 +14,7 @@ from scipy.io import loadmat
 from scipy.ndimage import gaussian_filter1d
 
 import dynghost
+from dynghost import metrics
 from dynghost.files.pictures import read_pictures
 from dynghost.patterns import load_patterns
 
@@ -86,7 +87,7 @@ def clip(file, start, frames=64, size=128):
 
 
 def psnr(frames, truth):
-    return -10 * np.log10(np.square(frames.clip(0, 1) - truth).mean())
+    return metrics.psnr(np.square(frames.clip(0, 1) - truth).mean())
 
 
 def long(options):

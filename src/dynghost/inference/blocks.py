@@ -77,7 +77,7 @@ class Blocks:
 
 
 class Independent(System):
-    """For coherent patterns the blocks are nearly all of K. It only ranks priors."""
+    """For coherent patterns the blocks are nearly all of K. By itself it gives no mean."""
 
     def solve(self, prior: Prior, buckets: Tensor) -> Solution:
         white = self._blocks.multiply(self._factors(prior), self.known(buckets).flatten(1).T)

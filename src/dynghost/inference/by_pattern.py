@@ -48,7 +48,8 @@ class ByPattern(Independent, Solver):
                 scene(conjugate_gradients(apply, scaled, tolerance=_TOLERANCE)[0]).double() * unit
             )
 
-        return super().solve(prior, buckets)._replace(mean=mean)
+        alpha = self._blocks.multiply(self._factors(prior), white, adjoint=True)
+        return Solution(alpha.T.reshape(buckets.shape), mean)
 
     def variance(self, prior: Prior, nodes: int) -> Tensor:
         """The same in every pixel, since each pattern covers them all."""

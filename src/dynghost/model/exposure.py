@@ -57,6 +57,11 @@ class Exposure:
         parts = buckets.flatten(1)[:, self._buckets]
         return self._sampling.adjoint(parts * self._weights.to(buckets.dtype))
 
+    def move(self, device: torch.device) -> None:
+        """Have `forward` and `adjoint` work there."""
+        self._sampling = self._sampling.to(device)
+        self._buckets, self._weights = self._buckets.to(device), self._weights.to(device)
+
     def at_buckets(self, values: Tensor) -> Tensor:
         """Numbers at the knots (K, n) → at the buckets' times (T·M, n)."""
         return (values[self._knots] * self._shares[..., None]).sum(0)
@@ -78,9 +83,7 @@ class CrossFade:
         return knots[:, 1:-1]
 
     def to(self, device: torch.device) -> "CrossFade":
-        exposure = self._exposure
-        for name in ("_sampling", "_buckets", "_weights"):
-            setattr(exposure, name, getattr(exposure, name).to(device))
+        self._exposure.move(device)
         return self
 
 
