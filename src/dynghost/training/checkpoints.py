@@ -61,9 +61,9 @@ class Checkpoint:
     def _load(self) -> None:
         header, tensors = _read(self.path)
         with reading(self.path, "a dynghost checkpoint"):
-            # Only what it stores is compared, so that later releases may add settings.
+            # Only what both have is compared, so that later releases may add or drop settings.
             other = [
-                key for key, was in header["settings"].items() if self.settings.get(key) != was
+                key for key, was in header["settings"].items() if self.settings.get(key, was) != was
             ]
             if other:
                 raise InputError(

@@ -19,6 +19,8 @@ from dynghost.training.muon import Muon
 _LOG_ROWS = 10
 """Rows of the log for each validation."""
 _CHECKPOINT_SECONDS = 20
+_MOST_SKIPPED = 8
+"""Steps in a row whose gradient isn't finite."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Loop(LightningModule):
         self.now = checkpoint.state
         self._origin = time.monotonic() - self.now.seconds
         self._saved, self._save_cost = time.monotonic(), 0.0
+        self._skipped = 0
 
     def train_dataloader(self) -> Iterator[int]:
         """Batch numbers. The course draws each batch on the training device."""
@@ -76,20 +79,23 @@ class Loop(LightningModule):
         return self.course.loss(number, middle, self.device)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        # What a batch didn't use must neither decay nor coast on its momentum.
         used = [weights for weights in self.network.parameters() if weights.grad is not None]
-        for weights, moved in zip(
-            used, torch.stack([w.grad.any() for w in used]).tolist(), strict=True
-        ):
-            weights.grad = weights.grad if moved else None
+        sizes = torch.stack(torch._foreach_norm([w.grad for w in used if w.grad is not None]))
+        norms, total = sizes.tolist(), sizes.norm()
+        # What a batch didn't use must neither decay nor coast on its momentum. And one batch in
+        # thousands overflows, which must not end a long run.
+        finite = math.isfinite(sum(norms))
+        for weights, norm in zip(used, norms, strict=True):
+            weights.grad = weights.grad if norm and finite else None
+        self._skipped = 0 if finite else self._skipped + 1
         if limit := self.course.recipe.clip_norm:
-            torch.nn.utils.clip_grad_norm_(self.network.parameters(), limit, foreach=True)
+            torch.nn.utils.clip_grads_with_norm_(used, limit, total, foreach=True)
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         now, optimiser = self.now, self.trainer.optimizers[0]
         now.step += 1
-        now.losses.append(float(outputs["loss"]))
-        if not math.isfinite(now.losses[-1]):
+        now.losses += [float(outputs["loss"])] * (not self._skipped)
+        if self._skipped >= min(_MOST_SKIPPED, max(1, now.step // 2)):
             raise InputError(
                 f"training diverged at step {now.step}; lower the rate with --set learning_rate=X"
             )
@@ -104,7 +110,7 @@ class Loop(LightningModule):
         if logging := validating or passed(self.course.recipe.validations * _LOG_ROWS):
             row = {"step": now.step, "seconds": round(now.seconds, 1)}
             row["learning_rate"] = optimiser.param_groups[0]["lr"]
-            row["loss"] = sum(now.losses) / len(now.losses)
+            row["loss"] = sum(now.losses) / max(1, len(now.losses))
             now.history.append(row | (self._validate() if validating else {}))
             now.losses = []
         self.trainer.should_stop = now.progress == 1

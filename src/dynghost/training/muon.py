@@ -26,18 +26,25 @@ class Muon(torch.optim.AdamW):
         group, alike = self.param_groups[1], defaultdict(list)
         with torch.no_grad():
             for weights in (w for w in group["params"] if w.grad is not None):
-                state = self.state[weights]
-                if not state:
+                if not (state := self.state[weights]):
                     state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(weights)}
-                ahead = weights.grad.lerp(state["momentum"].lerp_(weights.grad, 0.05), 0.95)
-                alike[weights.shape].append((weights, ahead.flatten(1)))
-                weights.grad = None  # Adam passes over these.
-            for pairs in alike.values():
-                updates = _orthogonal(torch.stack([ahead for _, ahead in pairs]))
-                size = 0.2 * max(updates.shape[1:]) ** 0.5
-                for (weights, _), update in zip(pairs, updates, strict=True):
-                    weights.mul_(1 - group["lr"] * group["weight_decay"])
-                    weights.sub_(update.reshape(weights.shape), alpha=group["lr"] * size)
+                alike[weights.shape].append(weights)
+            # All of one shape at once, since a GPU spends its time on starting operations.
+            for same in alike.values():
+                gradients, momenta = (
+                    [w.grad for w in same],
+                    [self.state[w]["momentum"] for w in same],
+                )
+                torch._foreach_lerp_(momenta, gradients, 0.05)
+                ahead = torch.stack(gradients).lerp_(torch.stack(momenta), 0.95)
+                updates = _orthogonal(ahead.flatten(2))
+                rate = group["lr"] * 0.2 * max(updates.shape[1:]) ** 0.5
+                torch._foreach_mul_(same, 1 - group["lr"] * group["weight_decay"])
+                torch._foreach_sub_(
+                    same, updates.reshape(ahead.shape).contiguous().unbind(), alpha=rate
+                )
+                for weights in same:
+                    weights.grad = None  # Adam passes over these.
         super().step()
         return loss
 
