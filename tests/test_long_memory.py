@@ -8,7 +8,7 @@ from scipy import ndimage
 import dynghost
 from dynghost.detectors import Readings
 from dynghost.model.exposure import CrossFade
-from dynghost.model.flow import Flow
+from dynghost.model.flow import Flow, warp
 from dynghost.model.measurements import Measurements
 from dynghost.patterns import load_patterns
 from dynghost.scenes.showcase import pendulum
@@ -33,8 +33,8 @@ def test_two_halves_that_move_apart_each_get_their_own_flow():
     came_from = 32 * flow.steps[0, 0, 6:-6, :, 1]
     assert float(came_from[:, 3:11].median()) == pytest.approx(1.5, rel=0.3)
     assert float(came_from[:, -11:-3].median()) == pytest.approx(-1.0, rel=0.3)
-    for moved, k in ((flow.from_before(frames), 1), (flow.from_after(frames), 0)):
-        assert (moved - frames)[0, k].std() < 0.4 * frames.diff(dim=1).std()
+    moved = warp(frames[:, :1], flow.at((64, 64)))
+    assert (moved - frames[:, 1:]).std() < 0.4 * frames.diff(dim=1).std()
 
 
 def test_a_change_of_exposure_is_not_motion():
@@ -91,12 +91,22 @@ def test_push_gathers_detail_that_one_set_cannot():
     assert video[-8:].mean() < 0.85 * min(fixed[-8:].mean(), video[0])
 
 
-def test_a_model_grows_a_long_memory_and_one_set_leaves_that_alone(tmp_path):
-    options = {"patterns": "random:size=16,count=30", "scenes": "shapes", "quiet": True}
-    settings = {"long_memory": True, "validations": 1}
+def test_push_keeps_detail_for_hundreds_of_frames_and_follows_the_light():
+    truth = pendulum(1, 32).repeat(260, 0) * np.repeat([1, 10, 0.5], [200, 30, 30])[:, None, None]
+    spec = "cosine:size=32,count=24,order=video"
+    camera, made = dynghost.Reconstructor(spec), dynghost.simulate(truth, spec)
+    found = errors([camera.push(row).frames for row in made.buckets], truth) / truth.var((1, 2))
+    assert found[40:200].max() < 0.6 * found[0]
+    assert found[200:].max() < 1.5 * found[0]
+
+
+def test_a_model_grows_new_parts_that_leave_its_answers_as_they_were(tmp_path):
+    options = {"patterns": "random:size=16,count=30,sets=2", "scenes": "shapes", "quiet": True}
+    settings = {"memory_width": 8, "sharp_width": 8, "validations": 1}
     grown = dynghost.train(
-        from_="digits", output=tmp_path / "m.safetensors", steps=3, set=settings, **options
-    ).network
-    before = dynghost.Model.load("digits").network.refiners[0].enter.weight
-    assert grown.memories[0].refiner.enter.weight.equal(before)
-    assert not grown.refiners[0].enter.weight.equal(before)
+        from_="digits", output=tmp_path / "m.safetensors", steps=2, set=settings, **options
+    )
+    made = dynghost.simulate("shapes", "speckle:size=96,count=60", snr=40)
+    before, after = (dynghost.reconstruct(made, model=model).frames for model in ("digits", grown))
+    np.testing.assert_array_equal(before, after)
+    assert grown.network.memory.levels[0].weight.any()

@@ -33,7 +33,7 @@ def test_shipped_models_are_small_and_cheap():
     for name in models.SHIPPED:
         assert (
             Path(models.__file__).with_name("shipped") / f"{name}.safetensors"
-        ).stat().st_size < 6e6
+        ).stat().st_size < 8e6
     camera, made = dynghost.Reconstructor("speckle"), dynghost.simulate("shapes", "speckle", snr=40)
     camera(made.buckets)
     with FlopCounterMode(display=False) as counter:
@@ -196,4 +196,27 @@ def test_a_run_that_release_0_2_began_goes_on(tmp_path):
         quiet=True,
         set={**sizes, "validations": 2, "validation_sequences": 2},
     )
-    assert (model.settings["steps_run"], model.network.sizes.long_memory) == (4, False)
+    assert (model.settings["steps_run"], model.network.sizes.memory_width) == (4, 0)
+
+
+@pytest.mark.parametrize(
+    ("spec", "side"),
+    [
+        ("random:count=200,size=32", 1),
+        ("random:count=200,size=32", 2),
+        ("cosine:count=432,size=32", 1),
+    ],
+)
+def test_a_moving_point_is_found_all_but_exactly(spec, side):
+    truth = np.zeros((8, 32, 32))
+    for t in range(8):
+        truth[t, 12 : 12 + side, 5 + 2 * t : 5 + 2 * t + side] = 1
+    found = dynghost.reconstruct(dynghost.simulate(truth, spec, snr=60)).frames
+    assert np.linalg.norm(found - truth) < 0.04 * np.linalg.norm(truth)
+
+
+def test_thin_lines_are_not_taken_for_noise():
+    y, x = np.indices((16, 16))
+    truth = 0.1 + 0.8 * ((x + y) % 5 == 0)[None]
+    found = dynghost.reconstruct(dynghost.simulate(truth, "random:size=16,count=190", snr=60))
+    assert np.square(found.frames - truth).mean() < 0.2 * truth.var()

@@ -36,10 +36,6 @@ class Blocks:
         self._rows = torch.full_like(places, len(entries))
         self._rows[entries[present > 0]] = present.nonzero()[:, 0]
 
-    def move(self, device: torch.device) -> None:
-        self.groups = [(a.to(device), b.to(device), c.to(device)) for a, b, c in self.groups]
-        self._rows = self._rows.to(device)
-
     def factor(self, signal: Callable[[Tensor, Tensor], Tensor], noise: Tensor) -> list[Tensor]:
         """The inverse Cholesky factors of the blocks.
 

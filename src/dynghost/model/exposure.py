@@ -60,7 +60,7 @@ class Exposure:
     def move(self, device: torch.device) -> None:
         """Have `forward` and `adjoint` work there."""
         self._sampling = self._sampling.to(device)
-        self._buckets, self._weights = self._buckets.to(device), self._weights.to(device)
+        self._buckets, self._weights = self._buckets.to(device), self._weights.float().to(device)
 
     def at_buckets(self, values: Tensor) -> Tensor:
         """Numbers at the knots (K, n) → at the buckets' times (T·M, n)."""

@@ -48,7 +48,7 @@ class Flow:
         if min(grid) < 2 or not after.numel():
             return cls(steps)
         down, across = (_gauss(n, n, _REGION, device) for n in grid)
-        pixel = 2 / torch.tensor(grid[::-1], device=device)
+        pixel = 2 * (_centres(grid, device)[0, 0] + 1)
         for _ in range(rounds):
             places = (_centres(grid, device) + steps).flatten(0, 1)
             moved = _warp(before.flatten(0, 1), places).view_as(after)
@@ -70,16 +70,13 @@ class Flow:
         total = self.steps.shape[1] + 1
         return self if count == total else Flow(self.steps[:, total - count :])
 
-    def from_before(self, frames: Tensor) -> Tensor:
-        """For each frame (S, T, H, W), the one before, moved onto it. The first stays itself."""
-        moved = _warp(frames[:, :-1].flatten(0, 1), self._places(frames).flatten(0, 1))
-        return torch.cat([frames[:, :1], moved.view_as(frames[:, 1:])], 1)
-
-    def from_after(self, frames: Tensor) -> Tensor:
-        """The same for the one after, with the flow taken as even over the length of a step."""
-        places = 2 * _centres(frames.shape[2:], frames.device) - self._places(frames)
-        moved = _warp(frames[:, 1:].flatten(0, 1), places.flatten(0, 1))
-        return torch.cat([moved.view_as(frames[:, 1:]), frames[:, -1:]], 1)
+    def at(self, shape: tuple[int, ...]) -> Tensor:
+        """The steps at every pixel of frames of that shape, for `warp`."""
+        down, across = (
+            _gauss(n, k, 0.6 * n / k, self.steps.device)
+            for n, k in zip(shape, self.steps.shape[2:4], strict=True)
+        )
+        return (down @ self.steps.movedim(-1, 0) @ across.T).movedim(0, -1).contiguous()
 
     def carry(self, fields: Tensor, lifetime: float, adjoint: bool = False) -> Tensor:
         """y(t) = ρ W(t) y(t − 1) + √(1 − ρ²) x(t) from y(0) = x(0), or the adjoint of that.
@@ -128,6 +125,13 @@ class _Carry(torch.autograd.Function):
 
 _BILINEAR, _BORDER = 0, 1
 """ATen's numbers for the modes that `_warp` names."""
+
+
+def warp(frames: Tensor, steps: Tensor, mode: str = "bilinear") -> Tensor:
+    """Frames (S, T, H, W) as they are `steps` (S, T, H, W, 2) away from each pixel."""
+    places = (_centres(steps.shape[2:4], steps.device) + steps).flatten(0, 1)
+    moved = functional.grid_sample(frames.flatten(0, 1)[:, None], places, mode, "border", False)
+    return moved.view_as(frames)
 
 
 def _warp(frames: Tensor, places: Tensor) -> Tensor:

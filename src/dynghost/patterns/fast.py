@@ -105,7 +105,15 @@ class Fast(Operator):
         return replace(self, phases=self.phases * factor, background=background)
 
     def to(self, device: torch.device) -> "Fast":
-        return replace(self, places=self.places.to(device), phases=self.phases.to(device))
+        """In single precision too, which spares each product a conversion."""
+        dtype = torch.complex64 if self.transform.is_complex else torch.float32
+        return replace(
+            self,
+            transform=self.transform.to(device),
+            places=self.places.to(device),
+            phases=self.phases.to(device, dtype),
+            background=None if self.background is None else self.background.float().to(device),
+        )
 
     def distinct(self) -> tuple["Fast", Tensor]:
         """Each pattern once, in the order of first showing, and every pattern's number there."""

@@ -41,6 +41,10 @@ class Transform(ABC):
     def transformed(self, down: Tensor, across: Tensor) -> "Transform":
         """With down · row · acrossᵀ for each row."""
 
+    @abstractmethod
+    def to(self, device: torch.device) -> "Transform":
+        """On that device, and in single precision."""
+
     def narrowed(self, places: Tensor) -> tuple["Transform", Tensor]:
         """A transform that is no slower and has these rows, and their places in it."""
         return self, places
@@ -82,6 +86,9 @@ class Separable(Transform):
     def transformed(self, down: Tensor, across: Tensor) -> "Separable":
         return Separable(self.down @ down.to(self.down).T, self.across @ across.to(self.down).T)
 
+    def to(self, device: torch.device) -> "Separable":
+        return Separable(*self._factors(torch.float32, device))
+
     def narrowed(self, places: Tensor) -> tuple["Separable", Tensor]:
         us, u = (places // len(self.across)).unique(return_inverse=True)
         vs, v = (places % len(self.across)).unique(return_inverse=True)
@@ -109,10 +116,10 @@ class Scrambled(Transform):
 
     def analyse(self, frames: Tensor) -> Tensor:
         flat = frames.flatten(-2) if self.basis is None else self.basis.analyse(frames)
-        return self._multiply(flat.gather(-1, self._sources.to(flat.device).expand_as(flat)))
+        return self._multiply(flat.gather(-1, self._sources.expand_as(flat)))
 
     def synthesise(self, table: Tensor) -> Tensor:
-        places = self.pixels.flatten().to(table.device).expand_as(table)
+        places = self.pixels.flatten().expand_as(table)
         return self._pictures(self._multiply(table).gather(-1, places))
 
     def rows(self, places: Tensor, dtype: torch.dtype) -> Tensor:
@@ -136,6 +143,12 @@ class Scrambled(Transform):
             return replace(self, basis=Separable(down.double().T, across.double().T))
         return replace(self, basis=self.basis.transformed(down, across))
 
+    def to(self, device: torch.device) -> "Scrambled":
+        if self.pixels.device == device and self.kernel.dtype == torch.float32:
+            return self
+        basis = self.basis and self.basis.to(device)
+        return Scrambled(self.kernel.to(device, torch.float32), self.pixels.to(device), basis)
+
     def _pictures(self, flat: Tensor) -> Tensor:
         return flat.unflatten(-1, self.shape) if self.basis is None else self.basis.synthesise(flat)
 
@@ -154,7 +167,7 @@ class Scrambled(Transform):
     def _factors(self) -> list[Tensor]:
         digits, most = (round(math.log(n, len(self.kernel))) for n in (self.size, _LARGEST_FACTOR))
         groups = torch.arange(digits).tensor_split(max(1, -(-digits // most)))
-        one = torch.ones(1, 1, dtype=self.kernel.dtype)
+        one = self.kernel.new_ones(1, 1)
         return [reduce(torch.kron, [self.kernel] * len(group), one) for group in groups]
 
     @cached_property

@@ -1,80 +1,139 @@
 """The step that brings an estimate back to its buckets."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
-from dynghost.methods.unrolled.grid import LIFETIMES
-from dynghost.methods.unrolled.problem import Problem
-from dynghost.model.flow import Flow
-from dynghost.model.motion import Shifts
+from dynghost.methods.unrolled.preconditioner import Preconditioner
+from dynghost.methods.unrolled.smear import Smear
+from dynghost.patterns import Sampling
+
+Covariance = Callable[[Tensor], Tensor]
+"""Multiplies fields (S, T, h, w) by the covariance C of an estimate's error."""
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """The buckets of S windows of T frames under the same patterns, without units.
+
+    Attributes:
+        values: b, (S, T, M), for frames in units of the scene's scale; 0 where lost.
+        noise: Their variance Σ over `typical`², (S, T, M).
+        typical: gp's error where the light is, (S, 1, 1, 1).
+        down, across: The correlation along each axis of the error that the `preconditioner` is for,
+            (S, 1, h, h) and (S, 1, w, w).
+        sampling: A.
+        smears: For each window, if `values` hold motion during a frame that A leaves out.
+    """
+
+    values: Tensor
+    noise: Tensor
+    typical: Tensor
+    down: Tensor
+    across: Tensor
+    preconditioner: Preconditioner
+    sampling: Sampling
+    smears: Sequence[Smear] = ()
+
+    @classmethod
+    def join(cls, windows: Sequence["Buckets"]) -> "Buckets":
+        values, noise, typical, down, across = (
+            torch.cat([vars(window)[name] for window in windows]) for name in _TENSORS
+        )
+        preconditioner = Preconditioner.join([window.preconditioner for window in windows])
+        smears = [smear for window in windows for smear in window.smears]
+        return cls(
+            values, noise, typical, down, across, preconditioner, windows[0].sampling, smears
+        )
+
+    def to(self, device: torch.device) -> "Buckets":
+        moved = (*_TENSORS, "preconditioner", "sampling")
+        return replace(self, **{name: vars(self)[name].to(device) for name in moved})
+
+    def unsmeared(self, frames: Tensor) -> "Buckets":
+        """Less the smear of these frames, and with the variance of that correction."""
+        if not self.smears:
+            return self
+        found = (smear.update(each) for smear, each in zip(self.smears, frames, strict=True))
+        smears, errors = (torch.stack(parts).to(frames) for parts in zip(*found, strict=True))
+        noise = self.noise + errors / self.typical[..., 0] ** 2
+        return replace(self, values=self.values - smears, noise=noise, smears=())
+
+    def doubted(self, level: Tensor) -> "Buckets":
+        """With the noise that a network asks for, (S, T or 1, 1): gp can take a scene for noise."""
+        return replace(self, noise=self.noise * (4 * level.float()).clamp(-8, 4).exp())
+
+    def residual(self, frames: Tensor) -> Tensor:
+        """b − A x, in units of `typical`."""
+        return (self.values - self.sampling.forward(frames)) / self.typical[..., 0]
+
+    def even(self, fields: Tensor) -> Tensor:
+        """The `Covariance` of an error that is each frame's own, and `typical` in every pixel."""
+        return self.down @ fields @ self.across
+
+    def own(self, size: Tensor) -> Covariance:
+        """That of one with this deviation in each pixel."""
+        return lambda fields: size * self.even(size * fields)
+
+    def detail(self, frames: Tensor) -> Tensor:
+        """What is finer than the error's correlation."""
+        return frames - self.even(frames) / self._blur
+
+    @cached_property
+    def _blur(self) -> Tensor:
+        return self.down.sum(-1, keepdim=True) * self.across.sum(-2, keepdim=True)
+
+    def pull(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Where the buckets would take an estimate if its error were even, and how far off it is.
+
+        Returns:
+            That change, in units of `typical`; and for each frame the log of its squared residual,
+            against that which the error would give and against the noise, (S, T, 2).
+        """
+        residual = self.residual(frames)
+        smoothed, seen = self.preconditioner(residual), self.preconditioner.weights > 0
+        sizes = torch.stack([residual * smoothed, seen * residual.square() / self.noise], -1)
+        change = self.even(self.sampling.adjoint(smoothed))
+        return change, (sizes.detach().mean(2).abs() + 1e-3).log().clamp(max=12) / 4
+
+
+_TENSORS = "values", "noise", "typical", "down", "across"
 
 
 def data_step(
-    frames: Tensor,
-    sizes: list[Tensor],
-    shifts: Shifts,
-    flow: Flow | None,
-    problem: Problem,
-    steps: int,
+    frames: Tensor, buckets: Buckets, covariance: Covariance, steps: int, apart: bool = False
 ) -> Tensor:
     """The way from an estimate to its buckets: C Aᵀ (A C Aᵀ + Σ)⁻¹ (b − A x).
 
-    C is the covariance of the estimate's error, a sum of three parts: one that is each frame's
-    own, one that moves with the scene, and one that stands still. Through the second, frames that
-    move against each other sharpen each other. A long memory adds two that fade: one
-    that each region carries along as it moves, and one that lingers in its place.
-
     Args:
         frames: The estimate x, (S, T, h, w), in units of the scene's scale.
-        sizes: The deviations of the parts in each pixel, in units of `problem.typical`.
-        shifts: The whole scene's motion.
-        flow: That of each region, for a long memory.
-        problem: The buckets b, with their variances Σ and their patterns A.
+        buckets: b, with their variances Σ and their patterns A.
+        covariance: C, that of the estimate's error, in units of `buckets.typical`.
         steps: Iterations of conjugate gradients. Training differentiates through them.
+        apart: C ties no frame to another, and neither must the iterations.
 
     Returns:
-        The change to the estimate, in units of `problem.typical`.
+        The change to the estimate, in units of `buckets.typical`.
     """
-    (own, moving, still, *fading), sampling = sizes, problem.sampling
-    # What outlasts a frame has been seen by more patterns, so its error is finer.
-    down, across, *roots = problem.lasting or (problem.down, problem.across)
-    times = torch.arange(frames.shape[1], device=frames.device)
-    kernel = (-(times[:, None] - times).abs() / LIFETIMES[1]).exp()
-
-    def covariance(fields: Tensor) -> Tensor:
-        shared = shifts.apply(down @ shifts.undo(moving * fields).sum(1, keepdim=True) @ across)
-        result = (own * (problem.down @ (own * fields) @ problem.across)).addcmul(moving, shared)
-        if flow:
-            carried, lingering = fading
-            white = flow.carry(roots[0].mT @ (carried * fields) @ roots[1], LIFETIMES[0], True)
-            result = result.addcmul(
-                carried, roots[0] @ flow.carry(white, LIFETIMES[0]) @ roots[1].mT
-            )
-            mixed = (kernel @ (lingering * fields).flatten(2)).view_as(fields)
-            result = result.addcmul(lingering, down @ mixed @ across)
-        return result.addcmul(still, down @ (still * fields).sum(1, keepdim=True) @ across)
-
-    def precondition(residual: Tensor) -> Tensor:
-        return torch.stack([f(r) for f, r in zip(problem.preconditioners, residual, strict=True)])
 
     def dot(a: Tensor, b: Tensor) -> Tensor:
-        return (a * b).sum((1, 2), keepdim=True)
+        return (a * b).sum(2 if apart else (1, 2), keepdim=True)
 
-    residual, variance = problem.buckets - sampling.forward(frames), problem.noise
-    if problem.smears:
-        found = (smear.update(each) for smear, each in zip(problem.smears, frames, strict=True))
-        smears, errors = (torch.stack(parts).to(residual) for parts in zip(*found, strict=True))
-        residual, variance = residual - smears, variance + errors / problem.typical[..., 0] ** 2
-    residual = residual / problem.typical[..., 0]
-    direction = precondition(residual)
-    size, total = dot(residual, direction), torch.zeros_like(frames)
-    for left in reversed(range(problem.effort * steps + 2 * bool(fading))):
-        field, noise = covariance(back := sampling.adjoint(direction)), variance * direction
-        step = size / (dot(back.flatten(2), field.flatten(2)) + dot(direction, noise) + 1e-12)
-        total = total.addcmul(step[..., None], field)
+    residual, sampling, total = buckets.residual(frames), buckets.sampling, None
+    direction = buckets.preconditioner(residual)
+    size = dot(residual, direction)
+    for left in reversed(range(steps)):
+        field = covariance(sampling.adjoint(direction))
+        response = sampling.forward(field).addcmul(buckets.noise, direction)
+        step = size / (dot(direction, response).abs() + 1e-12)
+        total = step[..., None] * field if total is None else total.addcmul(step[..., None], field)
         if left:
-            residual = residual - step * (sampling.forward(field) + noise)
-            smoothed = precondition(residual)
+            residual = residual.addcmul(step, response, value=-1)
+            smoothed = buckets.preconditioner(residual)
             size, previous = dot(residual, smoothed), size
-            direction = smoothed + size / (previous + 1e-12) * direction
+            direction = smoothed.addcmul(size / (previous.abs() + 1e-12), direction)
+    assert total is not None
     return total

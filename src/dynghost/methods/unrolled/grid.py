@@ -11,8 +11,8 @@ from dynghost.model.rig import Rig
 from dynghost.patterns import Dense, Fast, Operator, Sampling
 from dynghost.patterns.grids import coarse_grid, cosines
 
-LIFETIMES = (4.0, 10.0)
-"""In frames: of the two parts of the error that a long memory adds. Halving one changes little."""
+_NEARLY = 0.7
+"""A grid that has this share of the frame's side might as well be the frame's, if it sharpens."""
 
 
 class WorkingGrid:
@@ -26,16 +26,27 @@ class WorkingGrid:
         whole: The grid holds every mode that the patterns see.
         regions: The grid on which motion is found: twice as fine as one frame's buckets resolve.
         remembers: The patterns change from frame to frame, and the network has a long memory.
-        scrambled: It remembers patterns that each mix all scales, as those of `stone` do.
+        fades: It remembers a fast transform's, and takes sequential timing as a `CrossFade`. A
+            `Smear` has one shift for the whole frame, and is only as good as the frames are.
+        scrambled: Those patterns each mix all scales, as those of `stone` do.
+        sharp: The grid is the frame's own, under one set, and the network has layers for that.
+        rounds: How often the middle stages run. Patterns that mix all scales spread an error over
+            the whole frame, and each stage gathers only a part of it.
     """
 
-    def __init__(self, rig: Rig, side: int, long_memory: bool) -> None:
-        self.rig, self.device, schedule = rig, torch.device("cpu"), rig.schedule
-        self.long_memory, sets = long_memory, min(schedule.sets, 32 if long_memory else 8)
+    def __init__(self, rig: Rig, side: int, long_memory: bool, sharpens: bool) -> None:
+        self.rig, schedule = rig, rig.schedule
+        sets = min(schedule.sets, 32 if long_memory else 8)
         self.remembers = long_memory and schedule.sets > 1
-        self.scrambled = self.remembers and isinstance(rig.operator, Fast) and not rig.coherent
+        self.fades = self.remembers and isinstance(rig.operator, Fast)
+        self.scrambled = self.fades and not rig.coherent
         wanted = side * max(1, math.sqrt(schedule.count * sets**0.75 / 400))
         self.shape = coarse_grid(rig.shape, round(wanted / 8) * 8)
+        sharpens &= not self.remembers
+        if sharpens and rig.modes == rig.shape and wanted**2 > _NEARLY**2 * math.prod(rig.shape):
+            self.shape = rig.shape
+        self.sharp = sharpens and self.shape == rig.shape
+        self.rounds = 2 if self.scrambled or (self.sharp and not rig.coherent) else 1
         self.regions = coarse_grid(self.shape, round(2 * math.sqrt(schedule.count)))
         self._kept = min(self.shape[0], rig.modes[0]), min(self.shape[1], rig.modes[1])
         self._bases = [cosines(n, k).float() for n, k in zip(self.shape, self._kept, strict=True)]
@@ -54,10 +65,10 @@ class WorkingGrid:
         self.lit = self.operator.lit()
 
     def sampling(self, numbers: Tensor) -> Sampling:
-        """A on the device, for frames under these patterns, (T, M)."""
+        """A in single precision, for frames under these patterns, (T, M)."""
         return self.rig.cache(
-            ("sampling", self.shape, self.device, digest(numbers)),
-            lambda: self.operator.per_frame(numbers).to(self.device),
+            ("sampling", self.shape, digest(numbers)),
+            lambda: self.operator.per_frame(numbers).to(self.lit.device),
             len(numbers.unique())
             * (self.lit.numel() // 4 if isinstance(self.operator, Dense) else 16),
         )

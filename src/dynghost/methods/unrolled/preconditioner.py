@@ -1,31 +1,91 @@
 """About (A C Aᵀ + Σ)⁻¹ for the data step, whose C the network has yet to choose."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from dynghost.inference.blocks import Blocks
 from dynghost.inference.choice import has_eigenvectors
 from dynghost.inference.likelihood import SAMPLE
-from dynghost.methods.unrolled.grid import LIFETIMES, WorkingGrid
+from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.model.cache import digest
 from dynghost.model.exposure import in_groups
 from dynghost.model.measurements import Measurements
 from dynghost.model.rig import Rig
 from dynghost.patterns import Dense, Fast
 
-Preconditioner = Callable[[Tensor], Tensor]
-"""Of one window's residuals, (T, M)."""
-
 _NARROWER = 0.3
 """The network's error variance turns out about this share of gp's."""
+
+
+class Preconditioner(NamedTuple):
+    """D Wᵀ (I − U Uᵀ)² W D for each frame of S windows, less a part that a pattern's buckets share.
+
+    A matrix is given for each of the T frames, or once for all. Parts that aren't needed are None.
+
+    Attributes:
+        weights: The diagonal D, (S, T, M), and 0 for a lost bucket.
+        whitening: W, (S, T or 1, M, M).
+        directions: U, (S, T or 1, M, rank).
+        shared, patterns: q and each bucket's pattern, (S, T, M). That part is q qᵀ for each.
+    """
+
+    weights: Tensor
+    whitening: Tensor | None = None
+    directions: Tensor | None = None
+    shared: Tensor | None = None
+    patterns: Tensor | None = None
+
+    def __call__(self, residual: Tensor) -> Tensor:
+        white = residual * self.weights
+        if self.whitening is not None:
+            white = _times(white, self.whitening.mT)
+        if self.directions is not None:
+            for _ in range(2):
+                white = white - _times(_times(white, self.directions), self.directions.mT)
+        if self.whitening is not None:
+            white = _times(white, self.whitening)
+        if self.shared is None or self.patterns is None:
+            return white * self.weights
+        patterns, parts = self.patterns.flatten(1), (self.shared * residual).flatten(1)
+        sums = torch.zeros_like(parts).scatter_add(1, patterns, parts).gather(1, patterns)
+        return (white * self.weights).addcmul(self.shared, sums.view_as(residual), value=-1)
+
+    def frame(self, t: int) -> "Preconditioner":
+        """Of that frame alone."""
+        weights, *matrices = (m if m is None else m[:, t % m.shape[1], None] for m in self[:3])
+        assert weights is not None
+        return Preconditioner(weights, *matrices)
+
+    def to(self, device: torch.device) -> "Preconditioner":
+        return Preconditioner._make(part if part is None else part.to(device) for part in self)
+
+    @classmethod
+    def join(cls, windows: Sequence["Preconditioner"]) -> "Preconditioner":
+        """Windows that have lost fewer buckets than others get directions of zero."""
+
+        def joined(parts: Sequence[Tensor | None]) -> Tensor | None:
+            if not (given := [part for part in parts if part is not None]):
+                return None
+            frames, rank = (max(part.shape[axis] for part in given) for axis in (1, -1))
+            whole = (0 * given[0] if part is None else part for part in parts)
+            padded = (functional.pad(part, (0, rank - part.shape[-1])) for part in whole)
+            return torch.cat([part.expand(-1, frames, *part.shape[2:]) for part in padded])
+
+        return cls._make(map(joined, zip(*windows, strict=True)))
+
+
+def _times(rows: Tensor, matrices: Tensor) -> Tensor:
+    """Each frame's row (S, T, M) times its matrix, (S, T or 1, M, N)."""
+    return (rows.unflatten(1, (matrices.shape[1], -1)) @ matrices).flatten(1, 2)
 
 
 def precondition(
     grid: WorkingGrid, data: Measurements, octaves: tuple[int, int], noise: Tensor, fading: bool
 ) -> tuple[Preconditioner, float]:
-    """For an even error, and buckets of variance `noise` (T, M).
+    """For an even error in one window, whose buckets have the variance `noise` (T, M).
 
     Args:
         octaves: Of `grid.correlations`, for the error that is a frame's own and that which lasts.
@@ -51,7 +111,7 @@ def is_factored(rig: Rig, data: Measurements) -> bool:
 def _by_frame(
     grid: WorkingGrid, data: Measurements, octave: int, noise: Tensor
 ) -> tuple[Preconditioner, float]:
-    """Wᵀ (I − U Uᵀ) W, for a frame's inverse Cholesky factor W. U spans its lost buckets."""
+    """W is a frame's inverse Cholesky factor, and U spans its lost buckets."""
     (down, across), cache = grid.correlations(octave), grid.rig.cache
 
     def gram(numbers: Tensor) -> Tensor:
@@ -82,52 +142,32 @@ def _by_frame(
         frames, columns = (~data.seen).nonzero(as_tuple=True)
         places, present = in_groups(frames, len(data))
         spans = whiten.mT[torch.arange(len(data))[:, None] % len(whiten), columns[places]]
-        lost = (torch.linalg.qr(spans.mT).Q * present[:, None]).to(grid.device)
-    whiten, seen = whiten.to(grid.device), data.seen.to(grid.device)
-
-    def apply(residual: Tensor) -> Tensor:
-        white = (residual if lost is None else residual * seen).unflatten(0, (len(whiten), -1))
-        white = white @ whiten.mT
-        if lost is None:
-            return (white @ whiten).flatten(0, 1)
-        rows = white.reshape(len(lost), 1, -1)
-        return ((rows - rows @ lost @ lost.mT).view_as(white) @ whiten).flatten(0, 1) * seen
-
-    return apply, floor
+        lost = (torch.linalg.qr(spans.mT).Q * present[:, None])[None]
+    return Preconditioner(data.seen.float()[None], whiten[None], lost), floor
 
 
 def _by_pattern(
     grid: WorkingGrid, data: Measurements, octaves: tuple[int, int], noise: Tensor
 ) -> tuple[Preconditioner, float]:
-    """For coherent patterns: each one's buckets together, which tells what lasts."""
+    """For coherent patterns: each one's buckets have errors of their own, and one that lasts.
+
+    The inverse of such a diagonal plus a constant is Sherman and Morrison's.
+    """
     numbers, places = data.numbers.unique(return_inverse=True)
-    own, lasting = (_errors(grid, numbers, octave, 0)[0] for octave in octaves)
-    floor, times = 1e-6 * float(own.max()) + 1e-12, data.times(False).flatten()
+    own, lasting = (_errors(grid, numbers, octave, 0)[0][places] for octave in octaves)
+    floor = 1e-6 * float(own.max()) + 1e-12
     if octaves[0] == octaves[1]:
-        inverse = (data.seen / (own[places] + noise + floor)).float().to(grid.device)
-        return lambda residual: residual * inverse, floor
-
-    def signal(patterns: Tensor, buckets: Tensor) -> Tensor:
-        lags = (times[buckets][:, None] - times[buckets][..., None]).abs()
-        soon, late = ((-lags / lifetime).exp() for lifetime in LIFETIMES)
-        brief = own[patterns, None, None] * ((lags == 0) + soon) / 8
-        return brief + lasting[patterns, None, None] * (1 + late) / 2
-
-    blocks = Blocks(places.where(data.seen, -1).flatten())
-    factors = [f.float().to(grid.device) for f in blocks.factor(signal, (noise + floor).flatten())]
-    blocks.move(grid.device)
-
-    def apply(residual: Tensor) -> Tensor:
-        white = blocks.multiply(factors, residual.reshape(-1, 1))
-        return blocks.multiply(factors, white, adjoint=True).view_as(residual)
-
-    return apply, floor
+        return Preconditioner((data.seen / (own + noise + floor)).sqrt().float()[None]), floor
+    inverse = data.seen / (own / 4 + lasting / 8 + noise + floor)
+    sums = places.flatten().bincount(inverse.flatten())[places]
+    shared = (inverse * (lasting / (1 + lasting * sums)).sqrt()).float()[None]
+    return Preconditioner(inverse.sqrt().float()[None], None, None, shared, places[None]), floor
 
 
 def _by_mode(
     grid: WorkingGrid, data: Measurements, octaves: tuple[int, int], noise: Tensor, fading: bool
 ) -> tuple[Preconditioner, float]:
-    """W (I − U Uᵀ)² W, for a diagonal W. U takes out what a frame's strongest modes add.
+    """U takes out what a frame's strongest modes add.
 
     Scrambled transforms have only one that stands out, the level. Speckle has hundreds.
     """
@@ -147,15 +187,7 @@ def _by_mode(
         # Then I − U Uᵀ is (I + modes modesᵀ)^−½.
         root = (1 + sizes.relu()).sqrt()
         directions.append(modes.float() @ (axes * (root * (1 + root)).rsqrt()).float())
-    whiten, across = whiten.float().to(grid.device), torch.stack(directions).to(grid.device)
-
-    def apply(residual: Tensor) -> Tensor:
-        white = (residual * whiten).unflatten(0, (len(across), -1))
-        for _ in range(2):
-            white = white - white @ across @ across.mT
-        return white.flatten(0, 1) * whiten
-
-    return apply, floor
+    return Preconditioner(whiten.float()[None], None, torch.stack(directions)[None]), floor
 
 
 def _errors(grid: WorkingGrid, numbers: Tensor, octave: int, rank: int) -> tuple[Tensor, Tensor]:
@@ -165,10 +197,13 @@ def _errors(grid: WorkingGrid, numbers: Tensor, octave: int, rank: int) -> tuple
         The variance (K,) from all but its `rank` strongest modes, and each of those: (K, rank).
     """
 
-    def make() -> tuple[Tensor, Tensor]:
+    def roots() -> list[Tensor]:
         eigen = [torch.linalg.eigh(matrix.double()) for matrix in grid.correlations(octave)]
-        roots = ((axes * (values.relu() * _NARROWER**0.5).sqrt()).T for values, axes in eigen)
-        patterns = grid.operator.subset(numbers).transformed(*roots)
+        return [(axes * (values.relu() * _NARROWER**0.5).sqrt()).T for values, axes in eigen]
+
+    def make() -> tuple[Tensor, Tensor]:
+        modes = grid.rig.cache(("error modes", grid.shape, octave), roots)
+        patterns = grid.operator.subset(numbers).transformed(*modes)
         weak = torch.ones(grid.shape, dtype=torch.float64)
         if isinstance(patterns, Dense):
             top = patterns.matrix.norm(dim=0).topk(min(rank, weak.numel())).indices

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 PATCH = 4
-_LAGS = 8
+LAGS = 8
+"""Attention tells apart this many distances in time, and in a stream sees no further."""
 
 
 class Residual(nn.Module):
@@ -20,8 +21,8 @@ class Residual(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         # Without the norm, long training silences most channels for good.
         hidden = self.first(features).permute(0, 2, 3, 1)
-        hidden = functional.layer_norm(hidden, hidden.shape[-1:], eps=1e-2).relu()
-        return features + self.second(hidden.permute(0, 3, 1, 2))
+        hidden = functional.layer_norm(hidden, hidden.shape[-1:], eps=1e-2).relu_()
+        return self.second(hidden.permute(0, 3, 1, 2)).add_(features)
 
 
 class AcrossFrames(nn.Module):
@@ -31,17 +32,22 @@ class AcrossFrames(nn.Module):
         super().__init__()
         self.project, self.merge = nn.Linear(width, 3 * width // 2), nn.Linear(width // 2, width)
         # From a list: arithmetic on the meta device costs a model's loading a second of imports.
-        self.bias = nn.Parameter(torch.tensor([-0.2 * lag for lag in range(_LAGS)]))
+        self.bias = nn.Parameter(torch.tensor([-0.2 * lag for lag in range(LAGS)]))
         self.merge.weight.data.mul_(0.3)
 
-    def forward(self, features: Tensor, frames: int, past: deque[Tensor]) -> Tensor:
+    def forward(
+        self, features: Tensor, frames: int, past: deque[Tensor], causal: bool = False
+    ) -> Tensor:
         """`past` holds the keys and values of earlier frames, and gains those of these."""
         cells = features.permute(0, 2, 3, 1).unflatten(0, (-1, frames)).flatten(2, 3)
         projected = self.project(cells.transpose(1, 2))
         query, key, value = (torch.cat([*past, projected], 2) if past else projected).chunk(3, -1)
         past.append(projected.detach())
         times, query = torch.arange(key.shape[2], device=features.device), query[:, :, -frames:]
-        bias = self.bias[(times[-frames:, None] - times).abs().clamp(max=_LAGS - 1)]
+        lags = times[-frames:, None] - times
+        bias = self.bias[lags.abs().clamp(max=LAGS - 1)]
+        if causal:
+            bias = bias.masked_fill((lags < 0) | (lags >= LAGS), -torch.inf)
         weights = (query @ key.mT / query.shape[-1] ** 0.5 + bias).softmax(-1)
         mixed = (cells + self.merge(weights @ value).transpose(1, 2)).flatten(0, 1)
         return mixed.unflatten(1, features.shape[2:]).permute(0, 3, 1, 2)
@@ -78,9 +84,16 @@ class Refiner(nn.Module):
         self, maps: Tensor, facts: Tensor, memory: Tensor | None, frames: int, past: deque[Tensor]
     ) -> tuple[Tensor, Tensor]:
         """Also gives its features, which are the next stage's `memory`."""
+        fine, middle = self.down(maps, facts, memory)
+        return self.up(fine, self.across(middle, frames, past))
+
+    def down(self, maps: Tensor, facts: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The features of the fine and the middle level, before frames attend to each other."""
         fine = self.enter(maps).contiguous(memory_format=torch.channels_last) + self.facts(facts)
-        fine = self.before(fine if memory is None else fine + 0.5 * memory)
-        middle = self.across(self.middle_before(self.to_middle(fine)), frames, past)
+        fine = self.before(fine if memory is None else fine.add(memory, alpha=0.5))
+        return fine, self.middle_before(self.to_middle(fine))
+
+    def up(self, fine: Tensor, middle: Tensor) -> tuple[Tensor, Tensor]:
         middle = middle + functional.pixel_shuffle(
             self.from_coarse(self.coarse(self.to_coarse(middle))), 2
         )
@@ -90,24 +103,38 @@ class Refiner(nn.Module):
         return functional.pixel_shuffle(self.leave(fine).contiguous(), PATCH), fine
 
 
-class LongMemory(nn.Module):
-    """A stage for patterns that change: a refiner, with more inputs and outputs that start at zero.
+class Sharpener(nn.Module):
+    """Layers on 2×2 patches after a `Refiner`, for detail of a pixel or two. They start at zero."""
 
-    It sees how each pixel differs from the frames around it, and gives maps of how far to follow
-    those frames, and of how much of the error lasts for each of `LIFETIMES`. The refiner is its
-    own, since one that served a single set too had a third more MSE on Moving MNIST.
-    """
-
-    def __init__(self, refiner: nn.Module, inputs: int, outputs: int, width: int) -> None:
+    def __init__(self, inputs: int, fine: int, outputs: int, width: int) -> None:
         super().__init__()
-        self.enter = nn.Conv2d(inputs, width, PATCH, PATCH)
-        self.leave = nn.Conv2d(width, outputs * PATCH**2, 1)
-        for weights in self.parameters():
+        self.enter, self.from_fine = (
+            nn.Conv2d(inputs, width, 4, 2, 1),
+            nn.Conv2d(fine, 4 * width, 1),
+        )
+        self.misfits = nn.Linear(2, width)
+        self.blocks = nn.Sequential(Residual(width, True), Residual(width, True))
+        self.leave = nn.Conv2d(width, 4 * outputs, 1)
+        for weights in self.leave.parameters():
             weights.data.zero_()
-        self.refiner = refiner
 
-    def forward(self, differences: Tensor) -> Tensor:
-        return self.enter(differences)
+    def forward(
+        self, maps: Tensor, fine: Tensor, misfits: Tensor, memory: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """As a `Refiner`'s, whose features `fine` are. `misfits` (B, 2) are `Buckets.pull`'s."""
+        features = self.enter(maps.contiguous(memory_format=torch.channels_last))
+        features = features + functional.pixel_shuffle(self.from_fine(fine), 2)
+        features = features + self.misfits(misfits)[..., None, None]
+        features = self.blocks(features if memory is None else features + 0.5 * memory)
+        return functional.pixel_shuffle(self.leave(features).contiguous(), 2), features
 
-    def maps(self, features: Tensor) -> Tensor:
-        return functional.pixel_shuffle(self.leave(features).contiguous(), PATCH)
+
+def visits(stages: int, rounds: int, hurried: bool) -> list[tuple[int, int]]:
+    """The round and the stage of each step of a network. The middle stages run in every round.
+
+    >>> visits(3, 2, False), visits(4, 2, True)
+    ([(0, 0), (0, 1), (1, 1), (0, 2)], [(0, 0), (0, 1), (0, 3)])
+    """
+    middle = range(1, stages - 1 - (hurried and stages > 3))
+    again = [(k, stage) for k in range(1 if hurried else rounds) for stage in middle]
+    return [(0, 0), *again, (0, stages - 1)] if stages > 1 else [(0, 0)]

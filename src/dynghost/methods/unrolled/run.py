@@ -1,4 +1,4 @@
-"""The network on one sequence: from gp's answer to frames, their errors and a held-out check."""
+"""The network on one sequence: from gp's answer to frames and their errors."""
 
 import math
 from functools import cached_property
@@ -7,25 +7,23 @@ import torch
 from torch import Tensor
 
 from dynghost import progress
-from dynghost.inference.checks import ordinary
-from dynghost.inference.choice import has_eigenvectors, misses_coarse, window_size
+from dynghost.inference.choice import misses_coarse, window_size
 from dynghost.inference.likelihood import GRID
 from dynghost.inference.noise import is_complete
-from dynghost.inference.posterior import Posterior
 from dynghost.inference.windows import windows
 from dynghost.methods.base import blacken
 from dynghost.methods.unrolled.network import Stages
-from dynghost.methods.unrolled.problem import Problem, Start
+from dynghost.methods.unrolled.preconditioner import is_factored
+from dynghost.methods.unrolled.problem import Problem
 from dynghost.methods.unrolled.refiner import PATCH
 from dynghost.methods.unrolled.smear import Smear
-from dynghost.model.doubts import Doubt, Kind
-from dynghost.model.exposure import Exposure
+from dynghost.methods.unrolled.start import Start
 from dynghost.model.measurements import Measurements
-from dynghost.model.rig import from_nodes
 from dynghost.patterns.grids import enlarge
 
 BLACK = 0.04
 """The share of a scene's brightest value below which a pixel is black."""
+NEGATIVE = "the scene is negative in places"
 _WINDOW = 14
 """Frames of one set that go through together. More cost quality, since one shift must fit them."""
 _BATCH = 2**18
@@ -46,6 +44,11 @@ class Run:
         self.bounded = network.sizes.unit_range and 0.05 < scale < 3
         self.scale = 1.0 if self.bounded else scale
 
+    @cached_property
+    def resolved(self) -> float:
+        """How many of a frame's components stand above the noise."""
+        return float(self.start.shares(self.start.data.select(slice(_WINDOW))).sum())
+
     @property
     def needless(self) -> str:
         """Why gp's answer should stand, if the network has nothing to add or would invent it."""
@@ -59,11 +62,10 @@ class Run:
             return "the set is complete, and shows no noise to take out"
         if misses_coarse(self.rig, self.posterior.data):
             return "most frames have none of the coarse patterns, unlike those of order=video"
-        resolved = start.shares(start.data.select(slice(_WINDOW))).sum()
         # With next to nothing resolved, only a model of objects on black knows what to expect.
-        if resolved < 3 and not self.network.least_black:
+        if self.resolved < 3 and not self.network.least_black:
             return "the buckets resolve next to nothing"
-        return "the scene is negative in places" * start.signed
+        return NEGATIVE * start.signed
 
     @cached_property
     def coarse(self) -> tuple[Tensor, Tensor]:
@@ -71,15 +73,16 @@ class Run:
         data = self.start.data
         both = torch.zeros(2, len(data), *self.grid.shape)
         length, overlap = _WINDOW, 1
-        if self.grid.long_memory and not data.one_set:
+        if self.grid.remembers and not data.one_set:
             length, overlap = window_size(self.rig, data, False)[0], 6
         cover = windows(len(data), length, overlap, shortest=True)
         # Windows that see the same patterns go through together, which keeps all cores busy.
-        step = max(1, _BATCH // both[0, :_WINDOW].numel()) if data.one_set else 1
+        alike = data.one_set and is_factored(self.rig, data)
+        step = max(1, _BATCH // both[0, :_WINDOW].numel()) if alike else 1
         for batch in (cover[k : k + step] for k in range(0, len(cover), step)):
             problem = Problem.join([self.start.problem(window, self.scale) for window, _ in batch])
             with torch.inference_mode():
-                results = torch.stack(self.network(problem), 1).cpu()
+                results = torch.stack(self.network(problem.to(self.network.device)), 1).cpu()
             for (window, fade), result in zip(batch, results, strict=True):
                 both[:, window] += result * fade[:, None, None].float()
             progress.report(window.stop / len(data))
@@ -87,9 +90,11 @@ class Run:
 
     def frozen(self) -> Measurements:
         """The buckets less what motion during a frame added, as the network's frames tell it."""
-        measured = self.posterior.measured
-        smear = Smear(self.grid, measured)(self.coarse[0].relu()).double()
-        return measured.with_values(measured.values - smear * self.scale * self.grid.pattern_norm)
+        measured, grid = self.posterior.measured, self.grid
+        smear = Smear(grid.operator, grid.lit, self.rig.coherent, measured)(
+            self.coarse[0].relu()
+        ).double()
+        return measured.with_values(measured.values - smear * self.scale * grid.pattern_norm)
 
     def pictures(self) -> Tensor:
         """(T, H, W), in the buckets' units."""
@@ -112,61 +117,6 @@ class Run:
             return std
         drawn = self.pictures() - self.rig.frames(self.start.coefficients)
         return std.maximum(posterior.std(self.start.frames)).hypot(drawn)
-
-    def doubts(self) -> list[Doubt]:
-        if self.foreign:
-            return [Doubt(Kind.UNSUITED, "it knows only objects on black")]
-        _, sizes, ours, theirs = self._held_out()
-        sizes = sizes + self.rig.noise(self.posterior.fit.prior)
-        # Frames share their errors, so it is the patterns that must be enough to go by.
-        count = len(self.start.data.numbers[~ours.isnan()].unique())
-        if count >= 8 and (ours / sizes).nanmean() > (2 + 20 / count) * (theirs / sizes).nanmean():
-            return [Doubt(Kind.UNSUITED, "gp predicts held-out buckets much better")]
-        return []
-
-    def misfit(self) -> Tensor:
-        """Each frame's error on held-out buckets, over what `std` and the noise expect: (T,)."""
-        (run, sizes, ours, theirs), fit, data = (
-            self._held_out(),
-            self.posterior.fit,
-            self.start.data,
-        )
-        noise = self.rig.noise(fit.prior) * data.weights
-        if data.one_set and len(data.numbers[0].unique()) == data.count:
-            # A pattern that is held out of every frame gains nothing from the other frames.
-            alone = fit._replace(prior=fit.prior._replace(duration=0.0), sequential=False)
-            unknown = (1 / Posterior(self.rig, data, alone).precision() - noise).clamp(min=0)
-        else:  # gp's own errors show what it doesn't know, once its misfit is allowed for.
-            excess = ((theirs - noise) / (sizes + noise)).nanmean().clamp(min=0)
-            doubted = self.posterior.held_out().square().nanmean((1, 2)).nan_to_num().clamp(min=1)
-            unknown = excess * (sizes + noise) / doubted[:, None]
-        spread = from_nodes((run.start.spread / run.scale).float(), self.grid.shape)
-        share = self.grid.average((2 * run.coarse[1]).exp()) / (
-            self.grid.average(spread**2) + 1e-30
-        )
-        return (ours / (noise + share * unknown)).nanmean(1).sqrt().float()
-
-    def _held_out(self) -> tuple["Run", Tensor, Tensor, Tensor]:
-        """Run without up to a tenth of the patterns, and predict their buckets.
-
-        Returns:
-            That run; and for an amplitude of 1, (T, M) each: the variance that the scene's detail
-            gives each bucket, and the network's and gp's squared errors, or NaN if not held out.
-        """
-        rig, fit, data = self.rig, self.posterior.fit._replace(offset=0.0), self.start.data
-        numbers, places = data.numbers.unique(return_inverse=True)
-        usable = data.numbers[:, ordinary(rig, data)].unique()
-        # Each one that is lost slows an exact solve.
-        step = max(10, len(usable) // 48 * has_eigenvectors(rig, data))
-        held, patterns = torch.isin(data.numbers, usable[1::step]), rig.select(numbers)
-        rest = Posterior(rig, data.with_values(data.values.masked_fill(held, math.nan)), fit)
-        run = Run(self.network, Start(self.grid, rest, slice(None)))
-        exposure = Exposure(patterns.operator, places, data, int(fit.sequential))
-        knots = torch.arange(-fit.sequential, len(data) + fit.sequential).clamp(0, len(data) - 1)
-        scenes = torch.stack([rig.coefficients(run.pictures()), run.start.coefficients])
-        errors = (data.values - exposure.forward(scenes[:, knots])).square().where(held, math.nan)
-        ours, theirs = errors / fit.amplitude
-        return run, patterns.energies(fit.prior, 1)[places], ours, theirs
 
     @property
     def foreign(self) -> bool:

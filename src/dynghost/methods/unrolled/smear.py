@@ -6,10 +6,10 @@ import math
 import torch
 from torch import Tensor
 
-from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.model import motion
 from dynghost.model.exposure import Exposure
 from dynghost.model.measurements import Measurements
+from dynghost.patterns import Operator
 
 _WRONG, _UNSETTLED = 0.06, 0.7
 """A smear is off by these shares of itself and of its last change, on validation digits."""
@@ -18,8 +18,9 @@ _WRONG, _UNSETTLED = 0.06, 0.7
 class Smear:
     """Between two frames the scene is both of them, moved to where it is then, and cross-faded."""
 
-    def __init__(self, grid: WorkingGrid, data: Measurements) -> None:
-        self.grid, self.data, self._exposures = grid, data, dict[int, Exposure]()
+    def __init__(self, operator: Operator, lit: Tensor, coherent: bool, data: Measurements) -> None:
+        self.operator, self.lit, self.coherent = operator, lit, coherent
+        self.data, self._exposures = data, dict[int, Exposure]()
         self._last: Tensor | None = None
         self._steps: Tensor | None = None  # Each stage's frames refine those of the last.
 
@@ -30,7 +31,7 @@ class Smear:
         if len(frames) == 1:
             return torch.zeros(data.seen.shape)
         pairs = frames.unfold(0, 2, 1).movedim(-1, 1)
-        steps = self._steps = motion.between(pairs, self.grid.lit, self._steps)
+        steps = self._steps = motion.between(pairs, self.lit, self._steps)
         # Cross-fading stands for a move of up to about half a pixel.
         exposure = self._exposure(min(8, 2 ** math.ceil(math.log2(2 * steps.abs().max() + 0.5))))
         pair = (torch.searchsorted(data.frame_times, exposure.knots) - 1).clamp(0, len(pairs) - 1)
@@ -52,7 +53,7 @@ class Smear:
         smear, last = self(frames), self._last
         self._last, errors = smear, (_WRONG * smear).square()
         errors += (_UNSETTLED * (smear / 3 if last is None else smear - last)).square()
-        if not self.grid.rig.coherent:
+        if not self.coherent:
             return smear, errors.mean(1, keepdim=True).expand_as(smear)
         return smear, errors.mean(0, keepdim=True).expand_as(smear) if self.data.one_set else errors
 
@@ -64,7 +65,5 @@ class Smear:
 
     def _exposure(self, steps: float) -> Exposure:
         if (whole := math.ceil(steps)) not in self._exposures:
-            self._exposures[whole] = Exposure(
-                self.grid.operator, self.data.numbers, self.data, whole
-            )
+            self._exposures[whole] = Exposure(self.operator, self.data.numbers, self.data, whole)
         return self._exposures[whole]

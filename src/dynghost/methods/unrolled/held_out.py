@@ -1,0 +1,88 @@
+"""The network, judged by buckets that it hasn't seen."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from dynghost.inference.checks import ordinary
+from dynghost.inference.choice import has_eigenvectors
+from dynghost.inference.posterior import Posterior
+from dynghost.methods.unrolled.run import Run
+from dynghost.methods.unrolled.start import Start
+from dynghost.model.doubts import Doubt, Kind
+from dynghost.model.exposure import Exposure
+from dynghost.model.rig import from_nodes
+
+
+class HeldOut:
+    """A `Run` again, without up to a tenth of the patterns.
+
+    Attributes:
+        rest: That run.
+        held: True for the buckets of those patterns, (T, M).
+        ours, theirs: The network's and gp's `errors`.
+    """
+
+    def __init__(self, whole: Run) -> None:
+        self.rig, self.data = rig, data = whole.rig, whole.start.data
+        self.posterior, self.fit = whole.posterior, whole.posterior.fit._replace(offset=0.0)
+        numbers, self._places = data.numbers.unique(return_inverse=True)
+        usable, self._patterns = data.numbers[:, ordinary(rig, data)].unique(), rig.select(numbers)
+        # Each one that is lost slows an exact solve.
+        step = max(10, len(usable) // 48 * has_eigenvectors(rig, data))
+        self.held = torch.isin(data.numbers, usable[1::step])
+        rest = Posterior(
+            rig, data.with_values(data.values.masked_fill(self.held, math.nan)), self.fit
+        )
+        self.rest = Run(whole.network, Start(whole.grid, rest, slice(None)))
+        scenes = rig.coefficients(self.rest.pictures()), self.rest.start.coefficients
+        self.ours, self.theirs = self.errors(torch.stack(scenes))
+
+    def errors(self, scenes: Tensor) -> Tensor:
+        """Buckets less their predictions, for an amplitude of 1; NaN unless held out.
+
+        Args:
+            scenes: Cosine coefficients, (n, T, *modes). The result is (n, T, M).
+        """
+        data, sequential = self.data, int(self.fit.sequential)
+        exposure = Exposure(self._patterns.operator, self._places, data, sequential)
+        knots = torch.arange(-sequential, len(data) + sequential).clamp(0, len(data) - 1)
+        errors = (data.values - exposure.forward(scenes[:, knots])).where(self.held, math.nan)
+        return errors / math.sqrt(self.fit.amplitude)
+
+    @property
+    def sizes(self) -> Tensor:
+        """The variance that the scene's detail and the noise give each bucket, (T, M)."""
+        return self._patterns.energies(self.fit.prior, 1)[self._places] + self.rig.noise(
+            self.fit.prior
+        )
+
+    @property
+    def ratio(self) -> float:
+        """The network's squared error over gp's."""
+        ours, theirs = ((e.square() / self.sizes).nanmean() for e in (self.ours, self.theirs))
+        return float(ours / theirs)
+
+    def doubts(self) -> list[Doubt]:
+        # Frames share their errors, so it is the patterns that must be enough to go by.
+        count = len(self.data.numbers[~self.ours.isnan()].unique())
+        if count >= 8 and self.ratio > 2 + 20 / count:
+            return [Doubt(Kind.UNSUITED, "gp predicts held-out buckets much better")]
+        return []
+
+    def misfit(self) -> Tensor:
+        """Each frame's error, over what `std` and the noise expect: (T,)."""
+        run, fit, data, grid = self.rest, self.posterior.fit, self.data, self.rest.grid
+        noise = self.rig.noise(fit.prior) * data.weights
+        if data.one_set and len(data.numbers[0].unique()) == data.count:
+            # A pattern that is held out of every frame gains nothing from the other frames.
+            alone = fit._replace(prior=fit.prior._replace(duration=0.0), sequential=False)
+            unknown = (1 / Posterior(self.rig, data, alone).precision() - noise).clamp(min=0)
+        else:  # gp's own errors show what it doesn't know, once its misfit is allowed for.
+            excess = ((self.theirs.square() - noise) / self.sizes).nanmean().clamp(min=0)
+            doubted = self.posterior.held_out().square().nanmean((1, 2)).nan_to_num().clamp(min=1)
+            unknown = excess * self.sizes / doubted[:, None]
+        spread = from_nodes((run.start.spread / run.scale).float(), grid.shape)
+        share = grid.average((2 * run.coarse[1]).exp()) / (grid.average(spread**2) + 1e-30)
+        return (self.ours.square() / (noise + share * unknown)).nanmean(1).sqrt().float()

@@ -1,0 +1,233 @@
+"""From `gp`'s answer to the network's `Problem`."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dynghost.inference.choice import has_eigenvectors
+from dynghost.inference.likelihood import Fit
+from dynghost.inference.posterior import Posterior
+from dynghost.methods.unrolled.data_step import Buckets
+from dynghost.methods.unrolled.grid import WorkingGrid
+from dynghost.methods.unrolled.preconditioner import is_factored, precondition
+from dynghost.methods.unrolled.problem import Problem
+from dynghost.methods.unrolled.smear import Smear
+from dynghost.model.exposure import CrossFade
+from dynghost.model.measurements import Measurements
+from dynghost.model.rig import from_nodes
+from dynghost.patterns import Dense, Fast
+
+_NODES = 16
+
+
+@dataclass(frozen=True)
+class Units:
+    """What it takes to put buckets before the network.
+
+    Attributes:
+        scale: The scene's white.
+        typical: gp's error where the light is, over `scale`.
+        octaves: Of `WorkingGrid.correlations`, for a frame's own error and for that which lasts.
+    """
+
+    grid: WorkingGrid
+    fit: Fit
+    scale: float
+    typical: float
+    octaves: tuple[int, int]
+
+    def together(self, data: Measurements, start: Tensor) -> Buckets:
+        """One window's, under its timing. `start` is gp's frames."""
+        grid = self.grid
+        if self.fit.sequential and not grid.fades:
+            smear = Smear(grid.operator, grid.lit, grid.rig.coherent, data)
+            errors = smear.update(start)[1] / self.typical**2
+            return replace(self._buckets(data, self.octaves, errors), smears=[smear])
+        return self._buckets(data, self.octaves, fading=self.fit.sequential)
+
+    def alone(self, data: Measurements) -> Buckets:
+        """As if each frame were frozen, and the only one."""
+        # A transform's patterns range over all scales, and must not be blind to the fine ones.
+        octave = (
+            (self.octaves[0] + 3 * self.octaves[1]) // 4
+            if isinstance(self.grid.operator, Fast)
+            else self.octaves[0]
+        )
+        return self._buckets(data, (octave, octave))
+
+    def problem(
+        self,
+        data: Measurements,
+        start: Tensor,
+        spread: Tensor,
+        facts: Tensor,
+        buckets: Buckets,
+        alone: Buckets | None,
+    ) -> Problem:
+        """With all that the grid adds to these."""
+        grid = self.grid
+        effort = 1 if is_factored(grid.rig, data) or isinstance(grid.operator, Fast) else 2
+        problem = Problem(
+            start, spread, facts, buckets, grid.lit, effort, grid.rounds, grid.sharp, grid.regions
+        )
+        if alone is None:
+            return problem
+        each = [grid.sampling(numbers) for numbers in data.numbers.split(1)]
+        own, finer = self.octaves
+        lasting = [part[None, None] for part in (*grid.correlations(finer), *grid.roots(own + 2))]
+        return replace(problem, alone=alone, each=each, lasting=lasting)
+
+    def _buckets(
+        self,
+        data: Measurements,
+        octaves: tuple[int, int],
+        errors: Tensor | float = 0.0,
+        fading: bool = False,
+    ) -> Buckets:
+        grid, rig, prior = self.grid, self.grid.rig, self.fit.prior
+        noise, unit = rig.noise(prior) * data.weights, self.scale * grid.pattern_norm
+        if not grid.whole:  # What is finer than the grid counts as noise.
+            numbers, places = data.numbers.unique(return_inverse=True)
+            patterns = rig.select(numbers)
+            unseen = rig.cache(
+                ("unseen", grid.shape, prior.in_space, patterns.key),
+                lambda: patterns.operator.energies(grid.beyond(rig.spectrum(prior))),
+            )
+            noise = noise + unseen[places]
+        noise = noise * (self.fit.amplitude / (unit * self.typical) ** 2)
+        preconditioner, floor = precondition(grid, data, octaves, noise + errors, fading)
+        down, across = grid.correlations(octaves[0])
+        return Buckets(
+            values=(data.values / unit).nan_to_num().float(),
+            noise=(noise + floor).float()[None],
+            typical=torch.full((1, 1, 1, 1), self.typical),
+            down=down[None, None],
+            across=across[None, None],
+            preconditioner=preconditioner,
+            sampling=CrossFade(grid.operator, data).to(down.device)
+            if fading
+            else grid.sampling(data.numbers),
+        )
+
+
+@dataclass(eq=False)
+class Start:
+    """gp's answer for some `frames` of a posterior, which the network starts from."""
+
+    grid: WorkingGrid
+    posterior: Posterior
+    frames: slice
+
+    @cached_property
+    def data(self) -> Measurements:
+        return self.posterior.data.select(self.frames)
+
+    @cached_property
+    def coefficients(self) -> Tensor:
+        """(T, *modes)."""
+        return self.posterior.coefficients(self.frames)[:, 0]
+
+    @cached_property
+    def spread(self) -> Tensor:
+        """The error at nodes, (T, n, n)."""
+        posterior, fit = self.posterior, self.posterior.fit
+        if fit.sequential and has_eigenvectors(posterior.rig, self.data):
+            # The timing all but leaves it as it is, and this is far quicker.
+            posterior = Posterior(posterior.rig, posterior.measured, fit._replace(sequential=False))
+        return posterior.variance(_NODES)[self.frames].sqrt()
+
+    @cached_property
+    def _sample(self) -> tuple[Tensor, Tensor]:
+        """Up to 32 frames and their errors on the grid, in units of the largest coefficient."""
+        step = len(self.data) // 32 + 1
+        unit = float(self.coefficients[::step].abs().max()) or 1.0
+        spread = from_nodes((self.spread[::step] / unit).float(), self.grid.shape)
+        return self.grid.on_grid(
+            self.coefficients[::step] / unit
+        ).double() * unit, spread.double() * unit
+
+    @cached_property
+    def scale(self) -> float:
+        """Twice the lit scene's RMS, which is about its white, with the sign of its mean."""
+        frames, average = self._sample[0], self.grid.average
+        rms = math.sqrt(average(frames.square()) + float(self.spread.min()) ** 2)
+        return math.copysign(2 * rms, average(frames)) or 1.0
+
+    @property
+    def signed(self) -> bool:
+        """True if the scene is surely negative in places, which no training scene is."""
+        frames, spread = self._sample
+        below = (frames * math.copysign(1, self.scale) + 3 * spread).clamp(max=0)
+        return self.grid.average(below.square()) > 2e-3 * self.grid.average(frames.square())
+
+    def shares(self, data: Measurements) -> Tensor:
+        """How far a frame's M components stand above the noise of these frames, from 0 to 1."""
+        rig, prior = self.posterior.rig, self.posterior.fit.prior
+        patterns = rig.select(data.numbers[0])
+        if is_factored(rig, data):
+            values = patterns.eigen(prior)[0]
+        elif rig.coherent:
+            values = patterns.energies(prior)
+        elif isinstance(patterns.operator, Dense):  # So many are all but orthogonal in the modes.
+            values = patterns.operator.matrix.norm(dim=0) ** 2 * rig.spectrum(prior).flatten()
+            values = values.topk(min(data.count, len(values))).values
+        else:  # Every mode adds about as much to each bucket.
+            spectrum = rig.spectrum(prior).flatten()
+            values = spectrum[rig.coarsest(data.count)] * patterns.energies(prior, 1).sum()
+            values = values / (spectrum.sum() - spectrum[0] + 1e-300)
+        return values / (values + rig.noise(prior) / math.sqrt(len(data)))
+
+    def problem(self, window: slice, scale: float) -> Problem:
+        """One window of the frames. `scale` is the scene's white."""
+        grid, rig = self.grid, self.posterior.rig
+        data, coefficients = self.data.select(window), self.coefficients[window]
+        units, spread, facts = self._described(window, scale)
+        if not grid.whole:  # Take off gp's part of what is finer than the grid.
+            numbers, places = data.numbers.unique(return_inverse=True)
+            fine = rig.select(numbers).operator.per_frame(places).forward(grid.beyond(coefficients))
+            data = data.with_values(data.values - fine)
+        start = grid.on_grid(coefficients / scale)
+        buckets, alone = units.together(data, start), None
+        if grid.remembers:
+            same = isinstance(grid.operator, Dense) and not units.fit.sequential
+            alone = buckets if same and is_factored(rig, data) else units.alone(data)
+        return units.problem(data, start[None], spread, facts, buckets, alone)
+
+    def following(self, scale: float) -> Callable[[Measurements], Problem]:
+        """For a long memory: from any later frame to its problem, in the units of these frames."""
+        units, spread, facts = self._described(slice(None), scale)
+        spread = spread.mean(1, keepdim=True)
+        down, across = (part[None, None] for part in self.grid.correlations(units.octaves[0]))
+
+        def problem(frame: Measurements) -> Problem:
+            alone = units.alone(frame)
+            own = replace(alone, down=down, across=across)  # Only its `detail` is used.
+            return units.problem(frame, torch.zeros_like(spread), spread, facts, own, alone)
+
+        return problem
+
+    def _described(self, window: slice, scale: float) -> tuple[Units, Tensor, Tensor]:
+        """A window's units, and its `Problem.spread` and `Problem.facts`."""
+        grid, fit, data = self.grid, self.posterior.fit, self.data.select(window)
+        spread = from_nodes((self.spread[window] / abs(scale)).float(), grid.shape).clamp(min=1e-7)
+        # The error that is left lies just past the detail that the buckets resolve.
+        shares = self.shares(data)
+        resolved = float(shares.sum()) * (1 - data.lost / data.seen.numel()) + 1
+        octave = round(math.log2(resolved / float(grid.lit.mean())))
+        frames = len(self.posterior.data if grid.remembers else data)
+        sets = min(frames, grid.rig.schedule.sets, 24)
+        finer = octave + round(0.9 * math.log2(sets)) * grid.remembers
+        facts = [
+            math.log(resolved / math.prod(grid.shape)) / 2 + 2,
+            2 * float(shares.sum()) / data.count - 1,
+            max(0, 2 * math.log2(fit.prior.duration or 0.1) + 3) / 14 - 0.5,
+            np.interp(fit.prior.smoothness, [0, 0.5, 1.5], [-1, 0, 1]),
+            math.log(sets) / 2,
+        ]
+        units = Units(grid, fit, scale, math.exp(grid.average(spread.log())), (octave, finer))
+        return units, spread[None], torch.tensor([facts]).float()

@@ -1,0 +1,114 @@
+"""`push` for the network: only the newest frame goes through it. `misfit` is gp's."""
+
+from dataclasses import replace
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from dynghost.inference.checks import holds_picture
+from dynghost.inference.posterior import Posterior
+from dynghost.methods.base import Estimate, blacken
+from dynghost.methods.gp import GaussianProcess, GaussianStream
+from dynghost.methods.unrolled.grid import WorkingGrid
+from dynghost.methods.unrolled.memory import Recall
+from dynghost.methods.unrolled.network import CORRECTED, Past, Stages
+from dynghost.methods.unrolled.run import Run
+from dynghost.methods.unrolled.start import Start
+from dynghost.patterns.grids import enlarge
+from dynghost.patterns.schedule import TIMINGS
+
+_ALL, _LAST = slice(None), slice(-1, None)
+_DRIFT, _JUMP = 1.4, 2.5
+"""A change of the scene's light by these factors renews a stream's fit, or starts it afresh."""
+
+
+class NetworkStream(GaussianStream):
+    """Under one set, the network mends gp's answer for the latest frames."""
+
+    def __init__(
+        self, method: GaussianProcess, timing: str, network: Stages, grid: WorkingGrid
+    ) -> None:
+        super().__init__(method, timing)
+        self.network, self.grid, self._scale = network, grid, 0.0
+
+    def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
+        if renewed:
+            run = Run(self.network, Start(self.grid, posterior, _ALL))
+            recent = posterior.data.brightest(8), posterior.fit.prior
+            self._trusted = cache(lambda: not run.foreign and holds_picture(self.grid.rig, *recent))
+            self._needless = run.needless
+            self.renew(run, len(posterior.data) == 1 or bool(self._needless))
+        if self._needless:
+            return replace(super().newest(posterior, renewed), stand_in=("gp", self._needless))
+        return self.mended(posterior)
+
+    def renew(self, run: Run, afresh: bool) -> None:
+        """Take up a new fit."""
+        if afresh or not 1 / _DRIFT < self._scale / run.scale < _DRIFT:
+            self._past, self._scale = Past(len(self.network.refiners)), run.scale
+
+    def mended(self, posterior: Posterior) -> Estimate:
+        """The network's answer for the last frame."""
+        self._past.hurried, trusted = self.hurried, self._trusted
+        start = Start(
+            self.grid, posterior, slice(-min(len(self._past.finals) + 1, CORRECTED), None)
+        )
+        problem = start.problem(_ALL, self._scale).to(self.network.device)
+        with torch.inference_mode():
+            frames, errors = self.network(problem, self._past)
+        newest = Run(self.network, Start(self.grid, posterior, _LAST), self._scale)
+        newest.coarse = frames[0].cpu(), errors[0].cpu()
+        newest.start.coefficients = start.coefficients[-1:]
+        plain = self.method.checked(posterior, _LAST)
+        return replace(plain, frames=newest.pictures(), std=lambda: newest.std(trusted()))
+
+
+class RememberingStream(NetworkStream):
+    """Under patterns that change, the network keeps the past itself. gp only gives it its units."""
+
+    def renew(self, run: Run, afresh: bool) -> None:
+        if afresh or self._scale * run.scale <= 0:
+            self._recall = Recall()
+        self._recall.rescale(self._scale / run.scale)
+        self._scale, self._light = run.scale, 0.0
+        if not self._needless:
+            self._problems = run.start.following(run.scale)
+
+    def mended(self, posterior: Posterior) -> Estimate:
+        newest, trusted = posterior.data.select(_LAST), self._trusted
+        if newest.seen.any():  # Or else the last picture stands.
+            self._recall.hurried = self.hurried
+            with torch.inference_mode():
+                problem = self._problems(newest).to(self.network.device)
+                self._found = torch.cat(self.network.live_memory(problem, self._recall)).cpu()
+            light = float(self._found[0].relu().mean())
+            change = light / self._light if self._light else 1.0
+            self._light = self._light or light
+            if not 1 / _JUMP < change < _JUMP:
+                frame = self.recent.pop()
+                self.restart()
+                return self.push(frame)
+            if not 1 / _DRIFT < change < _DRIFT:
+                self._fit = None
+        (frames, errors), scale = enlarge(self._found.clone(), self.grid.rig.shape), self._scale
+        checked, fit = cache(lambda: self.method.checked(posterior, _LAST)), posterior.fit
+
+        def std() -> Tensor:
+            own = errors.exp() * abs(scale)
+            return own if trusted() and newest.seen.any() else own.maximum(posterior.std(_LAST))
+
+        return Estimate(
+            blacken(frames.relu() * scale, posterior.measured.values[0, _LAST]),
+            std,
+            lambda: checked().misfit(),
+            posterior.noise_std,
+            TIMINGS[fit.sequential],
+            lambda: checked().doubts(),
+            fit.offset,
+        )
+
+    def restart(self):
+        self.recent.clear()
+        self._fit = None
+        self._levels = []
