@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 
 import dynghost
 from dynghost import InputError, Model
+from dynghost.files.tensors import read_tensors, write_tensors
 from dynghost.training import loop, machines
 from dynghost.training.one_rig import OneRig
 
@@ -274,3 +275,50 @@ def test_a_tied_model_is_fine_tuned_at_its_own_length_even_with_its_log_locked(
         ).network.frames
         == 4
     )
+
+
+def test_workers_change_no_weight(tmp_path):
+    sizes = {"stages": 2, "fine_width": 8, "middle_width": 8, "coarse_width": 8, "memory_width": 8}
+    options = TINY | {"patterns": "stone:size=16,count=32,sets=8", "method": "unrolled", "steps": 7}
+    here, ahead = (
+        dynghost.train(
+            output=tmp_path / f"{n}.safetensors",
+            workers=n,
+            set={**sizes, "validations": 1},
+            **options,
+        ).network.state_dict()
+        for n in (0, 2)
+    )
+    torch.testing.assert_close(here, ahead, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("overflows", [{5}, set(range(5, 99))])
+def test_one_overflow_is_passed_over_and_many_end_the_run(tmp_path, monkeypatch, overflows):
+    loss = OneRig.loss
+    monkeypatch.setattr(
+        OneRig, "loss", lambda *a: loss(*a) * (float("nan") if a[1] in overflows else 1)
+    )
+    options = {"output": tmp_path / "m.safetensors", "steps": 20, "set": SMALL, **TINY}
+    if len(overflows) == 1:
+        assert np.isfinite(dynghost.train(**options).settings["best"]["val_loss"])
+    else:
+        with pytest.raises(InputError, match="diverged"):
+            dynghost.train(**options)
+
+
+def test_a_run_on_mixed_scenes_goes_on_in_a_release_that_draws_them_otherwise(
+    tmp_path, monkeypatch
+):
+    options = TINY | {
+        "output": tmp_path / "m.safetensors",
+        "steps": 4,
+        "set": SMALL,
+        "scenes": "mixed",
+    }
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        interrupt_at(patch, 2)
+        dynghost.train(**options)
+    header, tensors = read_tensors(tmp_path / "m.checkpoint", "checkpoint", 1)
+    header["settings"]["content of the scenes"] = "as 0.2.0 drew them"
+    write_tensors(tmp_path / "m.checkpoint", "checkpoint", 1, header, tensors)
+    assert dynghost.train(**options).settings["steps_run"] == 4

@@ -60,6 +60,9 @@ def train(
     device: Annotated[str, option("auto, cpu or cuda.", metavar="NAME")] = "auto",
     devices: Annotated[int, option("Processes on each machine.", metavar="N")] = 1,
     nodes: Annotated[int, option("Machines.", metavar="N")] = 1,
+    workers: Annotated[
+        int, option("Processes that draw unrolled's batches ahead, for a GPU.", metavar="N")
+    ] = 0,
     quiet: Annotated[bool, option("Show no progress.", "--quiet")] = False,
 ) -> None:
     """Train a network. If it is killed, the same command goes on where it was.

@@ -11,6 +11,7 @@ from numpy.random import Generator
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
+from dynghost.patterns.grids import Shape
 from dynghost.scenes.base import resize
 
 SIDE = 192
@@ -33,7 +34,7 @@ def texture(rng: Generator, photos: Sequence[Tensor]) -> Tensor:
         photo = photos[int(rng.integers(len(photos)))]
         side = max(2, round(min(photo.shape) * 0.15 ** (rng.random() ** 1.5)))
         return crop(rng, photo, side, SIDE)
-    picture = _dead_leaves(rng) if kind < 0.85 else _clouds(rng) if kind < 0.95 else _fringes(rng)
+    picture = _dead_leaves(rng) if kind < 0.85 else _clouds(rng) if kind < 0.95 else fringes(rng)
     return picture * lighting(rng)
 
 
@@ -45,14 +46,13 @@ def crop(rng: Generator, photo: Tensor, side: int, size: int) -> Tensor:
     return part.clamp(min=0) ** math.exp(rng.normal(0, 0.3))
 
 
-def _fringes(rng: Generator) -> Tensor:
+def fringes(rng: Generator, shape: Shape = (SIDE, SIDE), phases: Tensor | float = 0.0) -> Tensor:
     """Interference of two waves with a tilt and a curvature between them, or a ruled grating."""
-    y, x = torch.meshgrid(*[torch.linspace(-1, 1, SIDE)] * 2, indexing="ij")
+    y, x = torch.meshgrid(*(torch.linspace(-1, 1, side) for side in shape), indexing="ij")
     terms = torch.stack([y, x, y * y, x * x, x * y], -1)
     weights = rng.normal(0, 15 ** rng.random(), 5) * [1, 1, *[rng.random() ** 2] * 3]
-    waves = (
-        (0.5 + 0.5 * (terms @ torch.from_numpy(weights).float()).cos()) ** 8 ** rng.random() ** 3
-    )
+    waves = 0.5 + 0.5 * (terms @ torch.from_numpy(weights).float() + phases).cos()
+    waves = waves**8 ** rng.random() ** 3
     return 1 - rng.uniform(0.3, 1) * (1 - waves)
 
 

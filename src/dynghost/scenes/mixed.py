@@ -33,13 +33,13 @@ class Mixed(Scenes):
         if kind < 1 / 12 and self.digits is not None:
             return self.digits.sequence(rng, index, clock, grid)
         if kind > 0.96:
-            return self._specks(rng, clock, grid)
+            return self.specks(rng, clock, grid)
         if kind > 0.92:  # Far out of focus, or tissue under an endoscope.
             coarse = coarse_grid(grid, int(rng.integers(5, 20)))
-            return enlarge(resize(self._layered(rng, clock, grid), coarse), grid).clamp(0, 1)
-        return self._layered(rng, clock, grid)
+            return enlarge(resize(self.layered(rng, clock, grid), coarse), grid).clamp(0, 1)
+        return self.layered(rng, clock, grid)
 
-    def _specks(self, rng: Generator, clock: Clock, grid: Shape) -> Tensor:
+    def specks(self, rng: Generator, clock: Clock, grid: Shape) -> Tensor:
         """Beads, stars and wires, a pixel or two wide, on a dark or dim ground."""
         size = torch.tensor(grid)
         ground = rng.uniform(0, 0.2) * (rng.random() < 0.4) * drawing.lighting(rng)
@@ -57,14 +57,15 @@ class Mixed(Scenes):
             scene = scene.maximum(rng.uniform(0.4, 1) * speck)
         return scene
 
-    def _layered(self, rng: Generator, clock: Clock, grid: Shape) -> Tensor:
+    def layered(self, rng: Generator, clock: Clock, grid: Shape, bench: bool = False) -> Tensor:
+        """Things before a ground. On a `bench` that has a texture, and the camera stands still."""
         ground = rng.choice(["dark", "plain", "textured"], p=[0.17, 0.18, 0.65])
-        if ground == "textured":
-            picture, layers = drawing.texture(rng, self.photos), rng.integers(4)
+        if (ground := "textured" if bench else ground) == "textured":
+            picture, layers = drawing.texture(rng, self.photos), max(rng.integers(4), bench)
         else:
             level = 0 if ground == "dark" else rng.uniform(0.05, 1)
             picture, layers = level * drawing.lighting(rng), rng.integers(1, 5)
-        camera = self._path(rng, clock) * (rng.random() < 0.45)
+        camera = self._path(rng, clock) * (rng.random() < 0.45 and not bench)
         scene = self._place(picture[None], camera, 1, 0, grid, "reflection")[:, 0]
         for _ in range(layers):
             paint = drawing.texture(rng, self.photos) if rng.random() < 0.4 else None

@@ -16,17 +16,17 @@ SIDE = 128
 """Twice the working grid: enough for scenes to have detail that the grid can't hold."""
 
 
-def random_rig(rng: Generator, fibre_share: float) -> Array:
-    """Patterns (P, M, H, W). `fibre_share` of them are like the benchmark's."""
+def random_rig(rng: Generator, fibre_share: float, changing: bool) -> Array:
+    """Patterns (P, M, H, W), with P = 1 unless `changing`. `fibre_share` are the benchmark's."""
     seed = int(rng.integers(2**16, 2**32))  # Small seeds are left to users and tests.
     if rng.random() < fibre_share:
         return fibre((SIDE, SIDE), 188 if rng.random() < 0.85 else 100, seed).patterns.numpy()[None]
     if rng.random() < 0.4:
         return speckle((SIDE, SIDE), 188, seed).patterns.numpy()[None]
-    if rng.random() < 0.17:
+    if rng.random() < 0.17 and changing:
         # 8 sets of 188 are slow to fit. These are as dense, against the grid and the grain.
         return speckle((SIDE, SIDE), 8 * 80, seed, 7.7).patterns.numpy().reshape(8, 80, SIDE, SIDE)
-    sets = int(rng.integers(3, 9)) if rng.random() < 0.14 else 1
+    sets = int(rng.integers(3, 9)) if rng.random() < 0.14 and changing else 1
     small = rng.random() < 0.5
     side = _between(rng, 32 if sets > 1 else 16, 72) if small else SIDE
     stretch = 1 if rng.random() < 0.6 else _between(rng, 0.7, 1.4)
@@ -55,43 +55,50 @@ def random_rig(rng: Generator, fibre_share: float) -> Array:
 def video_rig(rng: Generator) -> Schedule:
     """Patterns that change in every frame. The frames are small, so that sequences can be long."""
     kind, seed = rng.random(), rng.integers(2**16, 2**32)
-    if kind < 0.5:
-        family, speed = "hadamard" if kind < 0.31 else "cosine", _between(rng, 0.3, 3)
-        spec = f"{family}:size=64,count={round(_between(rng, 34, 80))},order=video,speed={speed}"
+    if kind < 0.48:
+        family, speed = "hadamard" if kind < 0.26 else "cosine", _between(rng, 0.4, 2.5)
+        spec = f"{family}:size=64,count={round(_between(rng, 36, 90))},order=video,speed={speed}"
     elif kind < 0.7:
-        count = int(rng.choice([64, 128, 256, 256]))
+        count = int(rng.choice([64, 128, 256, 256, 256]))
         spec = f"stone:size=64,count={count},sets={4096 // count}"
-    elif kind < 0.8:
-        family = "random:" if kind < 0.74 else "speckle:grain=2.3,"
+    elif kind < 0.75:
+        family = "random:" if kind < 0.72 else "speckle:grain=2.3,"
         spec = f"{family}size=48,count={round(_between(rng, 50, 110))},sets=24,seed={seed}"
+    elif kind < 0.87:  # As dense, against the grid and the grain, as 8 sets of the benchmark's.
+        count, sets = round(_between(rng, 70, 130)), rng.choice([4, 8, 8, 8])
+        family, grain = (
+            rng.choice(["speckle"] * 4 + ["fibre"]),
+            53 / math.sqrt(count) * _between(rng, 0.7, 1.3),
+        )
+        spec = f"{family}:size=96,grain={grain:.2f},count={count},sets={sets},seed={seed}"
     else:
-        family = rng.choice(["speckle", "speckle", "fibre", "random"])
-        size = rng.choice([24, 32, 64]) if family == "random" else 64
-        count, sets = round(_between(rng, 40, 200)), rng.choice([2, 3, 4, 8, 8, 8])
-        spec = f"{family}:size={size},count={count},sets={sets},seed={seed}"
+        family, size = rng.choice(["speckle", "random", "stone"]), int(rng.choice([16, 32, 32, 64]))
+        count = round(_between(rng, 32, min(250, size**2 / 3)))
+        sets = min(int(rng.choice([2, 3, 4, 8, 8])), size**2 // count)
+        spec = f"{family}:size={size},count={count},sets={sets}" + f",seed={seed}" * (
+            family != "stone"
+        )
     return load_patterns(spec).quickest()
 
 
 def still_rig(rng: Generator) -> Schedule:
-    """The coarsest 2 to 20% of a transform. The working grid makes larger ones look the same."""
-    family, size = rng.choice(["hadamard", "cosine"]), rng.choice([64, 64, 64, 128])
-    return load_patterns(f"{family}:size={size},count={round(_between(rng, 300, 800))}").quickest()
+    """The coarsest 1 to 25% of a transform. The working grid makes larger ones look the same."""
+    count = round(_between(rng, 1100, 4000) if rng.random() < 0.8 else _between(rng, 160, 800))
+    return load_patterns(f"{rng.choice(['hadamard', 'cosine'])}:size=128,count={count}").quickest()
 
 
 def odd_rig(rng: Generator) -> Schedule:
-    """A complete set, a good part of a large one, or frames of only a few rows."""
-    kind, family = rng.random(), rng.choice(["hadamard", "hadamard", "cosine"])
-    if kind < 0.4:
-        size = rng.choice(["16", "16x32", "24"][: 2 + (family == "cosine")])
-        spec = f"{family}:size={size}"
-    elif kind < 0.6:
-        spec = f"{family}:size=64,count={round(_between(rng, 300, 620))}"
-    else:
-        sides = round(_between(rng, 1, 10)), round(_between(rng, 64, 256))
-        count = max(20, round(min(math.prod(sides) * _between(rng, 0.1, 0.6), 300)))
+    """Small frames under anything up to a complete set, or frames of only a few rows."""
+    families = ["hadamard", "hadamard", "cosine", "cosine", "random", "random", "speckle", "stone"]
+    family, seed = rng.choice(families), rng.integers(2**16, 2**32)
+    sides = [int(rng.choice([16, 32, 32, 64]))] * 2
+    if rng.random() < 0.08:
         family = rng.choice(["random", "random", "hadamard"])
-        spec = f"{family}:size={'x'.join(map(str, rng.permutation(sides)))},count={count}"
-    return load_patterns(spec).quickest()
+        sides = [round(_between(rng, 1, 10)), round(_between(rng, 64, 256))][:: rng.choice([-1, 1])]
+    pixels = math.prod(sides)
+    count = round(np.clip(pixels * _between(rng, 0.03, 1.3), 36, min(pixels, 800)))
+    spec = f"{family}:size={sides[0]}x{sides[1]},count={count}"
+    return load_patterns(spec + f",seed={seed}" * (family in ("random", "speckle"))).quickest()
 
 
 def _raster(shape: Shape, count: int) -> Array:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from pathlib import Path
@@ -24,8 +23,10 @@ from dynghost.methods.networks.tied import TiedNetwork
 from dynghost.methods.unrolled.method import Unrolled
 from dynghost.patterns import DEFAULT_PATTERNS, Schedule, load_patterns
 from dynghost.precision import single_precision
-from dynghost.scenes import Staging, open_scenes
+from dynghost.scenes import Scenes, Staging, open_scenes
+from dynghost.scenes.mixed import Mixed
 from dynghost.training.any_rig import AnyRig
+from dynghost.training.batches import Batches
 from dynghost.training.checkpoints import Checkpoint, stored_settings
 from dynghost.training.course import Course
 from dynghost.training.loop import Budget, Loop
@@ -73,6 +74,7 @@ def train(
     device: str = "auto",
     devices: int = 1,
     nodes: int = 1,
+    workers: int = 0,
     quiet: bool = False,
 ) -> Model:
     """Train a network, write the best one to `output`, and return it.
@@ -92,6 +94,7 @@ def train(
             for part in (sizes, recipe)
         )
     device = find_device(device, devices, nodes)
+    check_number("workers", workers, 0, 256, whole=True)
     if minutes is not None:
         check_number("minutes", minutes, 0, above=True)
     if steps is not None:
@@ -122,7 +125,7 @@ def train(
         **vars(acquisition),
         "detector": describe(acquisition.detector),
         "content of the patterns": schedule and _digest(schedule.operator.fingerprint),
-        "content of the scenes": _digest(training.draw(range(4), recipe.frames, (8, 8))),
+        **_content(training, recipe.frames),
         **vars(sizes),
         **vars(recipe),
     }
@@ -135,7 +138,7 @@ def train(
             assert schedule is not None
             course = OneRig(kind, sizes, recipe, schedule, *lessons)
         else:
-            course = AnyRig(sizes, recipe, schedule, *lessons)
+            course = AnyRig(Batches(sizes, recipe, schedule, *lessons), workers)
     if origin is not None and not checkpoint.weights:
         _take_over(course.network, origin, schedule)
     model = Model(course.network, checkpoint.settings)
@@ -182,14 +185,23 @@ def _take_over(network: Network, origin: Model, schedule: Schedule | None) -> No
     if schedule is not None and isinstance(origin.network, TiedNetwork):
         origin.network.prepare(schedule)
     own, given = (dict(n.named_parameters()) for n in (network, origin.network))
-    if getattr(network.sizes, "long_memory", False):  # One that is new starts from the refiners.
-        given = {
-            re.sub(r"^refiners\.(\d+)", r"memories.\1.refiner", n): p for n, p in given.items()
-        } | given
-    shapes = {name: p.shape for name, p in own.items() if name in given or "memories" not in name}
+    # A network may grow these parts.
+    shapes = {
+        name: weights.shape
+        for name, weights in own.items()
+        if name in given or not name.startswith(("sharpeners.", "memory.", "live_memory."))
+    }
     if shapes != {name: p.shape for name, p in given.items()}:
         raise InputError("these settings change the sizes of the --from model; leave them out")
     network.load_state_dict(given, strict=False)
+
+
+def _content(scenes: Scenes, frames: int) -> dict[str, str]:
+    """What `mixed` draws may change with a release, and a run must still go on."""
+    if isinstance(scenes, Mixed):
+        means = torch.tensor([float(photo.float().mean()) for photo in scenes.photos])
+        return {"content of the photographs": _digest(means)}
+    return {"content of the scenes": _digest(scenes.draw(range(4), frames, (8, 8)))}
 
 
 def _digest(values: torch.Tensor) -> str:
