@@ -17,6 +17,18 @@ Times = Annotated[
 Trigger = Annotated[
     str | None, option("Cut a raw trace at the edges of this column.", metavar="NAME")
 ]
+Sync = Annotated[
+    str | None, option("A column with a pulse at the first pattern of each cycle.", metavar="NAME")
+]
+Start = Annotated[
+    int | None,
+    option("The pattern of the first bucket, from 0. Found if left out.", metavar="N"),
+]
+Lag = Annotated[
+    float | None,
+    option("The share of a bucket that leaks into the next. Found if left out.", metavar="X"),
+]
+AsRecorded = Annotated[bool, option("Look for no faults of the rig to mend.", "--as-recorded")]
 Edge = Annotated[
     str | None,
     option("rising, falling, both; or high or low, for a gate. Found if left out.", metavar="NAME"),
@@ -62,5 +74,6 @@ Crop = Annotated[
 Bin = Annotated[int | None, option("Sum N by N pixels of the patterns.", metavar="N")]
 Pairs = Annotated[bool, option("Each pattern was followed by its complement.", "--pairs")]
 Gain = Annotated[
-    float, option("The reading for one unit of light; negative if inverted.", metavar="X")
+    float | None,
+    option("The reading for one unit of light; negative if inverted.  [default: 1]", metavar="X"),
 ]

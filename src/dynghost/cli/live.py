@@ -28,7 +28,11 @@ def live(
     detector: Annotated[str | None, option(options.DETECTOR_HELP, metavar="NAME")] = None,
     noise_std: options.NoiseStd = None,
     full_scale: options.FullScale = None,
-    gain: lab.Gain = 1.0,
+    gain: lab.Gain = None,
+    sync: lab.Sync = None,
+    start: lab.Start = None,
+    lag: lab.Lag = None,
+    as_recorded: lab.AsRecorded = False,
     pattern_axis: lab.PatternAxis = None,
     shape: lab.Shape = None,
     pixel_order: lab.PixelOrder = None,
@@ -54,3 +58,4 @@ def live(
     kept = f"; wrote {record}" if record and record.exists() else ""
     above = f", after a heading of {run.heading} line(s)" * (run.heading > 0)
     say(f"{run.frames} frames, {run.garbled} garbled lines, {run.lost} lost buckets{above}{kept}")
+    say(*(f"Repaired: {repair}" for repair in run.camera.repairs))

@@ -57,6 +57,10 @@ def reconstruct(
     samples_per_pattern: lab.SamplesPerPattern = None,
     skip: lab.Skip = None,
     reference: lab.Reference = None,
+    sync: lab.Sync = None,
+    start: lab.Start = None,
+    lag: lab.Lag = None,
+    as_recorded: lab.AsRecorded = False,
     decimal: lab.Decimal = None,
     dtype: lab.Dtype = None,
     pattern_axis: lab.PatternAxis = None,
@@ -67,7 +71,7 @@ def reconstruct(
     pairs: lab.Pairs = False,
     bits: lab.Bits = None,
     zero: lab.Zero = None,
-    gain: lab.Gain = 1.0,
+    gain: lab.Gain = None,
     flat: Annotated[
         str | None, option("Buckets of a blank scene: divide out uneven light.", metavar="FILE")
     ] = None,
@@ -99,7 +103,8 @@ def reconstruct(
         del arguments[name]
     from dynghost.files.exports import WRITERS
 
-    check_output(output, [*WRITERS, ".html"], [buckets, patterns, flat, trigger, reference, times])
+    inputs = [buckets, patterns, flat, trigger, reference, times, sync]
+    check_output(output, [*WRITERS, ".html"], inputs)
     check_number("fps", fps, 0.01, 1000)
     if compare and output.suffix.lower() != ".html":
         raise InputError(f"{output}: --compare is for a report; end the name in .html")
@@ -118,4 +123,5 @@ def reconstruct(
             follow(job := read_inputs(**arguments).job())
             job.save(output, fps)
     say(f"Wrote {output}: {job.summary()}")
+    say(*(f"Repaired: {repair}" for repair in job.repairs))
     say(*(f"Warning: {doubt}" for doubt in job.doubts()), err=True)

@@ -35,6 +35,22 @@ def simulate(
     data: options.Data = None,
     split: Annotated[str, option("test, validation or train.", metavar="NAME")] = "test",
     seed: options.Seed = 0,
+    start: Annotated[int, option("Fault: the trace starts at this pattern.", metavar="N")] = 0,
+    missed: Annotated[int, option("Fault: so many samples are missed.", metavar="N")] = 0,
+    doubled: Annotated[int, option("Fault: so many samples are doubled.", metavar="N")] = 0,
+    lag: Annotated[
+        float, option("Fault: this share of a bucket leaks into the next.", metavar="X")
+    ] = 0.0,
+    spikes: Annotated[
+        float, option("Fault: this fraction of buckets has a spike.", metavar="X")
+    ] = 0.0,
+    dead: Annotated[int, option("Fault: so many patterns always read 0.", metavar="N")] = 0,
+    drift: Annotated[float, option("Fault: the lamp drifts by this fraction.", metavar="X")] = 0.0,
+    hum: Annotated[float, option("Fault: mains hum of this fraction.", metavar="X")] = 0.0,
+    inverted: Annotated[bool, option("Fault: readings fall with the light.", "--inverted")] = False,
+    complements_first: Annotated[
+        bool, option("Fault: complements come before their patterns.", "--complements-first")
+    ] = False,
 ) -> None:
     """Measure a scene with a simulated rig, and write a recording.
 

@@ -16,6 +16,15 @@ class Kind(Enum):
         "that the patterns are the right ones and in the right order, and that there was enough "
         "light"
     )
+    OTHER_START = (
+        "the buckets fit a trace that starts at pattern {}, and not the start that was given; "
+        "check it, or leave out --start and --sync"
+    )
+    OTHER_READING = "the buckets fit these patterns better with {}; check which way they were shown"
+    NEGATIVE = (
+        "the buckets fall where the patterns are brighter, so the picture is negative; "
+        "if the detector is inverted, change the sign of --gain"
+    )
     PARTLY_BLANK = (
         "some buckets between frames {} hold no picture under these patterns; "
         "check for a missed or extra sample there, and that there was enough light"

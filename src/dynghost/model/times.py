@@ -52,6 +52,29 @@ def in_frame_periods(stamps: Array, shape: tuple[int, int, int]) -> tuple[Tensor
     return scaled + (delays(count) if each < count else 0), middles + origin
 
 
+def rearranged(stamps: Array, shape: tuple[int, int, int], sources: list[Array | None]) -> Array:
+    """The stamps of buckets (S, T, M), once each sequence's have been put in other places.
+
+    A source, (T, M), says which of its sequence's buckets is in each place, or −1 for none.
+    """
+    in_frame_periods(stamps, shape)  # Its checks speak of the buckets as they were given.
+    sequences, frames, count = shape
+    each = stamps.size > sequences * frames
+    flat = np.full(sequences * frames * (count if each else 1), np.nan)
+    flat[: stamps.size] = stamps.ravel()
+    parts = []
+    for own, source in zip(flat.reshape(sequences, -1), sources, strict=True):
+        if source is None:
+            parts.append(own)
+        elif each:
+            # A single frame may have begun in the middle of its cycle.
+            moved = np.append(own, np.nan)[source.ravel()]
+            parts.append(moved if len(source) > 1 else np.sort(moved))
+        else:
+            parts.append(own[: len(source)])
+    return np.stack(parts)
+
+
 def _filled(stamps: Array) -> Array:
     (places,) = np.isfinite(stamps).nonzero()
     if len(places) == len(stamps):

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,20 +15,24 @@ from dynghost import detectors
 from dynghost.detectors import Analog, Detector, Readings
 from dynghost.errors import InputError, check_number, choose, dimensions
 from dynghost.files.access import PathLike, input_files
-from dynghost.files.arrays import as_array
+from dynghost.files.arrays import Array, as_array
 from dynghost.inference.noise import noise_in_sums
 from dynghost.methods.base import Estimate, Method, Stream
 from dynghost.methods.catalogue import NETWORKS, SOLVERS, UNTRAINED, choose_solver
+from dynghost.methods.gp import GaussianProcess
 from dynghost.methods.models import Model
 from dynghost.methods.networks.tied import TiedNetwork
 from dynghost.methods.solvers.base import Options
 from dynghost.model.doubts import Doubt, Kind, in_words
 from dynghost.model.measurements import Measurements
-from dynghost.model.times import in_frame_periods
+from dynghost.model.times import in_frame_periods, rearranged
 from dynghost.patterns import Schedule, load_patterns
 from dynghost.patterns.schedule import TIMINGS
 from dynghost.patterns.steps import mixing
 from dynghost.pipeline.job import Job
+from dynghost.pipeline.live_mending import LiveMender
+from dynghost.pipeline.mending import Mended, Mender
+from dynghost.pipeline.rivals import Rival, rivals_of
 from dynghost.pipeline.vetting import (
     check_buckets,
     check_range,
@@ -37,11 +41,13 @@ from dynghost.pipeline.vetting import (
     unknown,
 )
 from dynghost.precision import single_precision
-from dynghost.recordings import Reconstruction
+from dynghost.recordings import Reconstruction, Repair, traces
 from dynghost.recordings.layout import for_schedule
 
 _LEAST_LIGHT = 0.05
 """Where a blank scene has less than this share of its peak, frames are left black."""
+_UNDECIDED = 8
+"""The first pushes, on which another reading of the patterns may be taken."""
 
 
 class Reconstructor:
@@ -50,7 +56,9 @@ class Reconstructor:
     `method` is that of `model`, by default `general`. `noise_std` and `full_scale` describe an
     analog detector, in the units of its readings, which are `gain` times Σ pattern · frame.
     `flat` holds the buckets of a blank scene. `window` makes frames of that many buckets from a
-    flat stream, under patterns that repeat as needed. The options from `basis` on are for the
+    flat stream, under patterns that repeat as needed. `start` is the pattern of the first
+    bucket, and `lag` the share of a bucket that leaks into the next: `gp` and the default find
+    these and a rig's other faults, unless `as_recorded`. The options from `basis` on are for the
     solvers.
     """
 
@@ -67,8 +75,11 @@ class Reconstructor:
         timing: str = "auto",
         window: int | None = None,
         stills: bool = False,
-        gain: float = 1.0,
+        gain: float | None = None,
         flat: Any = None,
+        start: int | None = None,
+        lag: float | None = None,
+        as_recorded: bool = False,
         device: str = "cpu",
         basis: str | None = None,
         penalty: str | None = None,
@@ -76,7 +87,9 @@ class Reconstructor:
         weight: float | None = None,
         iterations: int | None = None,
     ) -> None:
-        solving = {name: value for name, value in locals().items() if name in vars(Options())}
+        self._options = {k: v for k, v in locals().items() if k not in ("self", "patterns")}
+        solving = {name: value for name, value in self._options.items() if name in vars(Options())}
+        told_sign, gain = gain is not None, 1.0 if gain is None else gain
         self.detector = analog_options(detector, noise_std, full_scale)
         self.timing = choose("timing", timing, {name: name for name in ("auto", *TIMINGS)})
         check_number("gain", gain, -1e30, 1e30)
@@ -103,20 +116,47 @@ class Reconstructor:
                 f"{self.settings['method']} takes each frame as frozen; "
                 "leave out --timing, or use --method gp"
             )
+        searches = isinstance(self.method, GaussianProcess) and not as_recorded
+        told_sign |= not isinstance(self.detector, Analog)
+        self.mender = Mender(
+            self.schedule,
+            self.method.rig if searches else None,  # type: ignore[attr-defined]
+            start,
+            lag,
+            math.copysign(1, gain) if told_sign else None,
+            rivals_of(patterns, self.schedule),
+        )
         self._flat_field: Tensor | None = None
-        self._stream: Stream | None = None
-        self._unseen, self._pushed = True, 0
+        self._readers: dict[str, Reconstructor] = {}
+        self.reset()
         if flat is not None:
             self._flat_field = self._flat_field_of(flat, gain)
 
+    @property
+    def rivals(self) -> Sequence[Rival]:
+        """Other ways to read the patterns, which the buckets may fit better."""
+        return self.mender.rivals
+
+    @rivals.setter
+    def rivals(self, rivals: Sequence[Rival]) -> None:
+        self.mender = replace(self.mender, rivals=rivals)
+        self.reset()
+
+    @property
+    def repairs(self) -> list[Repair]:
+        """All that `push` has made since the last `reset`."""
+        return (self._reader or self)._live.repairs
+
     def __call__(
-        self, buckets: Any, *, stills: bool | None = None, times: Any = None
+        self, buckets: Any, *, stills: bool | None = None, times: Any = None, sync: Any = None
     ) -> Reconstruction:
         """Reconstruct buckets (M,), (T, M), (S, T, M) or a flat stream, with NaN for a lost one.
 
-        `times` has a time stamp for each bucket or for each frame, in any unit.
+        `times` has a time stamp for each bucket or for each frame, in any unit. `sync` has a
+        value for each bucket, with a pulse at the first of each cycle.
         """
-        return self.job(buckets, stills=stills, times=times).result()
+        pulses = None if sync is None else traces.pulses(as_array(sync, "sync"), "sync")
+        return self.job(buckets, stills=stills, times=times, sync=pulses).result()
 
     @single_precision()
     def push(self, buckets: Any, *, hurry: bool = False) -> Reconstruction:
@@ -135,12 +175,26 @@ class Reconstructor:
         if not row.isnan().all():
             self.detector.check_readings(row, "buckets")
             check_range(row, "buckets", self.schedule)
+        readings, number = self.detector.weigh(row), self._live.pushed
+        if number < _UNDECIDED and self._rival is None:
+            self._rival = self.mender.rival(readings.values.numpy())
+            if self._rival and not self._rival.overruled:
+                self._reader = self._reading(self._rival)
+                self._reader.reset()
+                self._reader._live.pushed = number
+        if self._rival and self._reader:
+            result, live = self._reader.push(buckets, hurry=hurry), self._reader._live
+            live.note(repair := self._rival.repair(range(live.pushed - 1, live.pushed)))
+            result.repairs.insert(0, repair)
+            return result
         if self._stream is None:
             method, timing = self.method, self.timing
             self._stream = Stream(method, timing, 1) if self.stills else method.stream(timing)
         self._stream.hurried |= hurry
-        frame = self._measurements(self.detector.weigh(row), self._pushed)
-        found, self._pushed = self._in_own_units(self._stream.push(frame)), self._pushed + 1
+        if mended := self._live.push(readings.values[0].numpy()):
+            readings = _as_mended(readings, mended._replace(source=mended.source % row.numel()))
+        frame = self._measurements(readings, number, turn=mended.turn - number if mended else 0)
+        found, suggested = self._in_own_units(self._stream.push(frame)), self._rival
         before, self._unseen = self._unseen, not frame.seen.any()
         guessed = before and self._unseen
         found, recent = unknown(found, torch.tensor([guessed])), list(self._stream.recent)
@@ -155,6 +209,7 @@ class Reconstructor:
             own = in_words(found.doubts(), light, recent[0].first).values()
             return [
                 *saturation(row, self.detector),
+                *([suggested.doubt()] if suggested else []),
                 *[str(Doubt(Kind.NO_BUCKETS))] * guessed,
                 *own,
             ]
@@ -171,55 +226,97 @@ class Reconstructor:
             found.offset,
             (),
             self.sources,
+            repairs=mended.repairs if mended else (),
         )
 
     def reset(self) -> None:
         """Make the next `push` the first of a new recording."""
-        self._stream, self._unseen, self._pushed = None, True, 0
+        self._stream: Stream | None = None
+        self._rival: Rival | None = None
+        self._reader: Reconstructor | None = None
+        self._unseen, self._live = True, LiveMender(self.mender)
 
     def job(
-        self, buckets: Any, *, stills: bool | None = None, times: Any = None, name: str = "buckets"
+        self,
+        buckets: Any,
+        *,
+        stills: bool | None = None,
+        times: Any = None,
+        sync: Array | None = None,
+        name: str = "buckets",
     ) -> Job:
-        """The checked buckets, to be reconstructed in memory or straight into a file."""
+        """The checked and mended buckets, to be reconstructed in memory or straight into a file.
+
+        `sync` is True at each bucket that begins a cycle.
+        """
         values, notes = for_schedule(as_array(buckets, name), name, self.schedule)
-        checked, in_frames, stamps = (
-            check_buckets(values, name, self.schedule, self.detector),
-            None,
-            None,
-        )
-        if times is not None:
-            in_frames, stamps = in_frame_periods(as_array(times, "times"), checked.shape)  # type: ignore[arg-type]
+        checked = check_buckets(values, name, self.schedule, self.detector)
+        light = self.detector.read(checked).values.numpy()
+        if (rival := self.mender.rival(light[0])) and not rival.overruled:
+            reader = self._reading(rival)
+            job = reader.job(buckets, stills=stills, times=times, sync=sync, name=name)
+            job.repairs.insert(0, rival.repair(range(job.buckets.shape[1])))
+            return job
+        mended, repairs, warnings = self.mender.mend_all(light, sync, values.ndim == 3)
+        warnings = [rival.doubt()] if rival else warnings
+        warnings += saturation(checked, self.detector)
+        stamps = None if times is None else as_array(times, "times")
+        ready = [m and _as_mended(self.detector.weigh(checked[k]), m) for k, m in enumerate(mended)]
+        if repairs:
+            sources = [each and each.source for each in mended]
+            stamps = None if stamps is None else rearranged(stamps, checked.shape, sources)  # type: ignore[arg-type]
+            checked = torch.stack([r.values if r else checked[k] for k, r in enumerate(ready)])
+        in_frames = None
+        if stamps is not None:
+            in_frames, stamps = in_frame_periods(stamps, checked.shape)  # type: ignore[arg-type]
 
         def solve(sequence: int, frames: slice) -> Estimate:
-            readings = self.detector.weigh(checked[sequence, frames])
-            found = self.from_readings(
-                readings, frames.start, None if in_frames is None else in_frames[sequence, frames]
+            whole, own = ready[sequence], mended[sequence]
+            readings = (
+                whole.select(frames) if whole else self.detector.weigh(checked[sequence, frames])
             )
+            moments = None if in_frames is None else in_frames[sequence, frames]
+            found = self.from_readings(readings, frames.start, moments, own.turn if own else 0)
             return unknown(found, far_from_buckets(readings.values))
 
         alone = (self.stills if stills is None else stills) and not self.method.frame_by_frame
-        shape = (*values.shape[:-1], *self.schedule.shape)
+        leading = checked.shape[3 - values.ndim : 2]
+        if values.ndim == 2 and leading == (1,) and len(values) > 1:
+            leading = leading[:0]  # One frame and a doubled sample.
+        shape = (*leading, *self.schedule.shape)
         job = Job(solve, checked, shape, self.settings, alone, self.method.frame_by_frame)
         job.notes, job.sources, job.times = notes, list(self.sources), stamps
-        job.warnings += saturation(checked, self.detector)
+        job.repairs, job.warnings, job.mender = repairs, warnings, self.mender
         if len(guessed := far_from_buckets(checked).nonzero()):
             job.warnings.append(f"from frame {int(guessed[0, 1])}, {Doubt(Kind.NO_BUCKETS)}")
         return job
 
     def from_readings(
-        self, readings: Readings, first: int = 0, times: Tensor | None = None
+        self, readings: Readings, first: int = 0, times: Tensor | None = None, turn: int = 0
     ) -> Estimate:
-        """One sequence (T, M) whose detector has been undone already, from frame `first` on."""
+        """One sequence (T, M) whose detector has been undone already, from frame `first` on.
+
+        Its frame 0 had the set of patterns `turn`.
+        """
         return self._in_own_units(
-            self.method(self._measurements(readings, first, times), self.timing)
+            self.method(self._measurements(readings, first, times, turn), self.timing)
         )
+
+    def _reading(self, rival: Rival) -> "Reconstructor":
+        """One like this, for the patterns read in another way."""
+        if rival.name not in self._readers:
+            reader = self._readers[rival.name] = Reconstructor(rival.load(), **self._options)
+            reader.sources = self.sources
+        return self._readers[rival.name]
 
     def _flat_field_of(self, flat: Any, gain: float) -> Tensor:
         """1 over the light on a blank scene, (H, W): one still, from each pattern's mean bucket."""
         values = for_schedule(as_array(flat, "flat"), "flat", self.schedule)[0]
-        light, variance = self.detector.weigh(
-            check_buckets(values, "flat", self.schedule, self.detector)
-        )
+        checked = check_buckets(values, "flat", self.schedule, self.detector)
+        light, variance = self.detector.weigh(checked)
+        mended = replace(self.mender, start=None).mend(light[0].numpy())[0]
+        if mended and len(light) == 1 and mended.turn % self.schedule.sets == 0:
+            light, variance = _as_mended(self.detector.weigh(checked[0]), mended).select(None)  # type: ignore[arg-type]
         length = min(self.schedule.length, light[0].numel())
 
         def rounds(values: Tensor) -> Tensor:
@@ -237,7 +334,7 @@ class Reconstructor:
         return torch.where(picture / peak > _LEAST_LIGHT, 1 / picture, 0)
 
     def _measurements(
-        self, readings: Readings, first: int, times: Tensor | None = None
+        self, readings: Readings, first: int, times: Tensor | None = None, turn: int = 0
     ) -> Measurements:
         """As the method takes them: the differences of the steps, in the patterns' units."""
         steps = self._steps
@@ -251,6 +348,8 @@ class Reconstructor:
             times = times.unflatten(1, (-1, steps)).mean(2).repeat_interleave(len(mixing(steps)), 1)
         readings = readings.differences(steps).scaled(self._factor)
         data = Measurements.of(readings, self.method.schedule, first, times)
+        if turn:
+            data = replace(data, numbers=self.method.schedule.numbers(first + turn, len(data)))
         return replace(data, at_most=True) if from_sums else data
 
     def _in_own_units(self, found: Estimate) -> Estimate:
@@ -267,6 +366,17 @@ class Reconstructor:
         unlit = torch.where(field == 0, math.inf, 0)
         evened = std and (lambda: (std() * field.abs()).nan_to_num(0, math.inf) + unlit)
         return replace(found, frames=found.frames * field, std=evened)
+
+
+def _as_mended(readings: Readings, mended: Mended) -> Readings:
+    """The mended frames, with the variance of the readings (T, M) that they came from."""
+    light = torch.from_numpy(mended.light)
+    if readings.variance is None:
+        return Readings(light)
+    # A spike's own count says nothing of the variance of what stands in for it.
+    variance = readings.variance.flatten().nan_to_num(float(readings.variance.nanmedian()))
+    variance = variance[mended.source].clamp(max=float(variance[mended.source].median()) * 10)
+    return Readings(light, variance * mended.noise_gain)
 
 
 def analog_options(

@@ -20,8 +20,10 @@ from dynghost.files.exports import Export, export
 from dynghost.inference.windows import Fader, windows
 from dynghost.methods.base import Estimate
 from dynghost.model.doubts import Kind, in_words
+from dynghost.pipeline.mending import Mender
 from dynghost.precision import single_precision
 from dynghost.recordings import Reconstruction
+from dynghost.recordings.repairs import Repair, with_repairs
 
 _PIXELS, _OVERLAP = 2**23, 8
 """Of a chunk, and the frames over which one fades into the next."""
@@ -41,6 +43,8 @@ class Job:
 
     Attributes:
         notes, warnings: How the input was read, and reasons to doubt it.
+        repairs: The rig's faults that have been mended in `buckets`.
+        mender: What mended them. A `Reconstructor` that is given it mends them alike.
         times: Of the frames, (S, T), if the buckets had time stamps.
         progress: Is told of frames, or parts of one, as they are done.
     """
@@ -58,6 +62,8 @@ class Job:
         self.notes, self.warnings = list[str](), list[str]()
         self.sources: list[Path] = []  # The input files, which no `save` may replace.
         self.times: Array | None = None
+        self.repairs: list[Repair] = []
+        self.mender: Mender | None = None
         self.progress: Callable[[float], None] = lambda frames: None
         length = 1 if alone else min(max(_PIXELS // math.prod(shape[-2:]), 4 * _OVERLAP), 1024)
         overlap = 0 if alone or seamless else _OVERLAP
@@ -105,11 +111,13 @@ class Job:
             self.notes + self._remarks,
             self.sources,
             None if self.times is None else self.times.reshape(self.shape[:-2]),
+            self.repairs,
         )
 
     def save(self, path: PathLike, fps: float = 10) -> None:
         """As `Reconstruction.save`, but without ever holding all frames."""
-        export(Path(path), Export(self.shape, self.chunks, self.settings, fps), self.sources)
+        settings = with_repairs(self.settings, self.repairs)
+        export(Path(path), Export(self.shape, self.chunks, settings, fps), self.sources)
 
     @property
     def noise_std(self) -> float | None:

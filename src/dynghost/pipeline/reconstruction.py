@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,6 +18,7 @@ from dynghost.patterns.polarity import buckets_say_negative
 from dynghost.patterns.sources import Fit, Storage, read_patterns
 from dynghost.pipeline.camera import Reconstructor, analog_options
 from dynghost.pipeline.job import Job
+from dynghost.pipeline.rivals import Rival, rivals_of
 from dynghost.pipeline.vetting import check_buckets
 from dynghost.precision import single_precision
 from dynghost.recordings import Reconstruction, Recording
@@ -39,6 +40,8 @@ class Inputs(NamedTuple):
         sources: The files, which no output may replace.
         warnings: Reasons to doubt how they were read.
         times: Each bucket's time, in the buckets' shape, if the option `times` named them.
+        sync: True at each bucket that begins a cycle, if the option `sync` named the pulses.
+        rivals: Other ways to read the patterns.
     """
 
     name: str
@@ -49,10 +52,13 @@ class Inputs(NamedTuple):
     sources: list[Path]
     warnings: list[str]
     times: Array | None = None
+    sync: Array | None = None
+    rivals: Sequence[Rival] = ()
 
     def job(self, **changes: Any) -> Job:
         camera = Reconstructor(self.schedule, **{**self.options, **changes})
-        job = camera.job(self.buckets, times=self.times, name=self.name)
+        camera.rivals = self.rivals
+        job = camera.job(self.buckets, times=self.times, sync=self.sync, name=self.name)
         job.notes[:0] = self.notes
         job.warnings[:0] = self.warnings
         job.sources += self.sources
@@ -79,7 +85,8 @@ def reconstruct(
 def read_inputs(buckets: Any, patterns: Any = None, **options: Any) -> Inputs:
     """Read and check everything, before any method is prepared."""
     options = {name: value for name, value in options.items() if value is not None}
-    given = [buckets, patterns, *map(options.get, ("flat", "trigger", "reference", "times"))]
+    companions = "flat", "trigger", "reference", "times", "sync"
+    given = [buckets, patterns, *map(options.get, companions)]
     sources = input_files(each.file if isinstance(each, Recording) else each for each in given)
     storage, channels = take_options(Storage, options), take_options(Channels, options)
     name = os.fspath(buckets) if is_path(buckets) else "buckets"
@@ -126,9 +133,8 @@ def read_inputs(buckets: Any, patterns: Any = None, **options: Any) -> Inputs:
     steps = {1: [], 2: ["differences of pairs"]}.get(
         schedule.steps, [f"{schedule.steps} phase steps"]
     )
-    return Inputs(
-        name, found.values, schedule, options, notes + steps, sources, warnings, found.times
-    )
+    read = name, found.values, schedule, options, notes + steps, sources, warnings
+    return Inputs(*read, found.times, found.sync, rivals_of(patterns, schedule, storage))
 
 
 def _blank(
@@ -137,7 +143,7 @@ def _blank(
     """Read as the scene was or, if it lacks those columns, as plain buckets."""
     name, flat = os.fspath(flat) if is_path(flat) else "flat", _recording(flat)
     flat = flat.buckets if isinstance(flat, Recording) else flat
-    key, channels = channels.reference, replace(channels, times=None)
+    key, channels = channels.reference, replace(channels, times=None, sync=None)
     if not isinstance(key, str | int) or os.path.isfile(split_variable(str(key))[0]):
         channels = replace(channels, reference=None)  # That one watched the scene's own run.
     try:

@@ -12,7 +12,8 @@ from torch import Tensor
 
 import dynghost
 from dynghost import detectors
-from dynghost.detectors import Acquisition, Analog, Detector
+from dynghost.detectors import Acquisition, Analog, Detector, PhotonCounter
+from dynghost.detectors.faults import Faults
 from dynghost.errors import InputError, check_number, check_size, choose, dimensions
 from dynghost.files.access import PathLike
 from dynghost.files.arrays import Array, as_array, is_path, read_array
@@ -45,10 +46,12 @@ def simulate(
     data: PathLike | None = None,
     split: str = "test",
     seed: int = 0,
+    **faults: Any,
 ) -> Recording:
     """Measure a scene: a source's name, a path, or frames (H, W), (T, H, W) or (S, T, H, W).
 
-    The buckets are (T, M), or (S, T, M) with `sequences`. docs/reference.md has the options.
+    The buckets are (T, M), or (S, T, M) with `sequences`. docs/reference.md has the options,
+    and `faults` are those of `Faults`.
 
     >>> simulate("shapes", "speckle:count=30,size=16", snr=30).buckets.shape
     (8, 30)
@@ -82,25 +85,32 @@ def simulate(
     count, length = (1, 1, *leading)[-2:]
     for size in (schedule.shape, (schedule.count,)):
         check_size("the simulation", (*leading, *size), "lower --frames or --sequences")
+    rig, counting = Faults(**faults), isinstance(acquisition.detector, PhotonCounter)
+    rig.check(schedule, length, counting)
 
     truth = scenes.draw(range(count), length)
     light = torch.stack([light_of(schedule, scenes, i, truth[i], timing) for i in range(count)])
     lamp, acquisition = acquisition.settle(light)
     acquisition.detector.check_light(light * lamp)
-    buckets = acquisition.measure(light * lamp, torch.Generator().manual_seed(int(seed)))
+    rng = np.random.default_rng(seed)
+    if faulty := {name: value for name, value in faults.items() if value}:
+        light = torch.from_numpy(np.stack([rig.before_detector(s, rng) for s in light.numpy()]))
+    buckets = acquisition.measure(light * lamp, torch.Generator().manual_seed(int(seed))).numpy()
+    if faulty:
+        buckets = np.stack([rig.after_detector(s, schedule.length, counting, rng) for s in buckets])
 
     settings = {"scene": source, "patterns": os.fspath(patterns) if is_path(patterns) else None}
     options = {**analog, "photons": acquisition.photons, "lost": lost, "timing": timing}
     options |= {"motion": motion, "speed": speed, "split": staging.split, "seed": seed}
     known = acquisition.detector
     return Recording(
-        buckets.reshape(*leading, -1).numpy(),
+        buckets.reshape(*leading, -1),
         # Zero photons leave the patterns as they are: zeros could not be reconstructed from.
         stored_patterns(patterns, schedule, lamp or 1),
         truth.reshape(*leading, *schedule.shape).numpy(),
         # A lab knows its converter's range, but seldom its noise: methods find that themselves.
         Analog(full_scale=known.full_scale) if isinstance(known, Analog) else known,
-        {**settings, **options, "dynghost": dynghost.__version__},
+        {**settings, **options, **faulty, "dynghost": dynghost.__version__},
         schedule.steps,
     )
 

@@ -2,5 +2,6 @@
 
 from dynghost.recordings.reconstruction import Reconstruction
 from dynghost.recordings.recording import Recording
+from dynghost.recordings.repairs import Fault, Repair
 
-__all__ = ["Reconstruction", "Recording"]
+__all__ = ["Fault", "Reconstruction", "Recording", "Repair"]

@@ -12,8 +12,8 @@ from dynghost.recordings.traces import EDGES
 class Channels:
     """What the columns of a file are. docs/rig.md explains the options.
 
-    `trigger`, `reference` and `times` are each a column, a variable of the same file, another
-    file or an array. With `times`, steps of time may be uneven, so a long one is a pause.
+    `trigger`, `reference`, `times` and `sync` are each a column, a variable of the same file,
+    another file or an array. With `times`, steps of time may be uneven, so a long one is a pause.
     """
 
     column: str | int | None = None
@@ -23,6 +23,7 @@ class Channels:
     skip: float | None = None
     reference: Any = None
     times: Any = None
+    sync: Any = None
     decimal: str | None = None
     dtype: Any = None
 
@@ -48,7 +49,7 @@ class Channels:
     @property
     def companions(self) -> dict[str, Any]:
         """Those given of the channels that run beside the buckets."""
-        every = {"trigger": self.trigger, "reference": self.reference, "times": self.times}
+        every = {role: vars(self)[role] for role in ("trigger", "reference", "times", "sync")}
         return {role: key for role, key in every.items() if key is not None}
 
     @property

@@ -58,6 +58,7 @@ class Buckets:
         notes: How they were read.
         warnings: Reasons to doubt them.
         padded: The last frame was short.
+        sync: True at each bucket that begins a cycle, if a channel of pulses was named.
     """
 
     values: Array
@@ -65,6 +66,7 @@ class Buckets:
     notes: list[str]
     warnings: list[str]
     padded: bool
+    sync: Array | None = None
 
 
 class LabFile:
@@ -187,7 +189,7 @@ class LabFile:
         )
 
     def _companions(self, variable: Variable) -> dict[str, Array]:
-        """The trigger, reference and times that are no columns of numbers in `variable`."""
+        """The trigger, reference, times and sync that are no columns of numbers in `variable`."""
         found, table = {}, variable.table
         stamps = {name.lower(): times for name, times in table.stamps.items()} if table else {}
         for role, key in self.channels.companions.items():
@@ -317,6 +319,8 @@ class LabFile:
                 )
         if self.full_scale is not None:
             signal = np.where(np.abs(signal) >= self.full_scale * (1 - 1e-7), np.nan, signal)
+        if "sync" in beside:
+            beside = {**beside, "sync": traces.pulses(beside["sync"], name)}
         if channels.raw:
             signal, beside, words = self._cut(name, signal, beside, framing.count)
             notes = [*notes, words]
@@ -327,17 +331,20 @@ class LabFile:
             buckets = buckets / _relative(name, framed["reference"])
             more = [*more, "divided by the reference"]
         padded = buckets.size > signal.size
-        return Buckets(buckets, framed.get("times"), [*notes, *more], [], padded)
+        sync = framed["sync"] > 0 if "sync" in framed else None
+        return Buckets(buckets, framed.get("times"), [*notes, *more], [], padded, sync)
 
     def _cut(
         self, name: str, signal: Array, beside: Mapping[str, Array], count: int
     ) -> tuple[Array, dict[str, Array], str]:
         channels, signal = self.channels, signal.astype(float).ravel()
         others = {role: values.astype(float).ravel() for role, values in beside.items()}
+        cycles = np.flatnonzero(others.pop("sync", []))
         try:
             if (trigger := others.pop("trigger", None)) is None:
                 period = channels.samples_per_pattern or 1
-                spans, words = traces.even_spans(len(signal), period), f"every {period:g} samples"
+                spans = traces.synced_spans(len(signal), period, cycles)
+                words = f"every {period:g} samples"
             else:
                 spans, words = traces.triggered_spans(signal, trigger, channels.edge, count)
             skip = channels.skip or 0
@@ -345,6 +352,8 @@ class LabFile:
             buckets = traces.average(signal, spans, skip)
         except InputError as error:
             raise type(error)(f"{name}: {error}") from None
+        if len(cycles):
+            means["sync"] = traces.begin_cycles(spans, cycles)
         return buckets, means, f"{len(buckets)} buckets cut {words}"
 
 

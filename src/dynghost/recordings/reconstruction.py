@@ -8,6 +8,7 @@ from typing import Any
 from dynghost.files.access import PathLike
 from dynghost.files.arrays import Array
 from dynghost.files.exports import Export, export
+from dynghost.recordings.repairs import Repair, with_repairs
 
 
 class Reconstruction:
@@ -16,7 +17,8 @@ class Reconstruction:
     `noise_std` is the buckets' noise, found or told, or None for a method that has no model of
     it, and `offset` a constant that was found in them and taken off. `settings` names the method,
     the model and the timing. `notes` say how the input was read, and `sources` are its files, which
-    `save` won't replace.
+    `save` won't replace. `repairs` are the rig's faults that were mended: each is a sentence, with
+    a `kind` and a span of `frames`.
     """
 
     def __init__(
@@ -31,9 +33,10 @@ class Reconstruction:
         notes: Sequence[str] = (),
         sources: Sequence[Path] = (),
         times: Array | None = None,
+        repairs: Sequence[Repair] = (),
     ) -> None:
         self.offset, self.notes, self.sources = offset, list(notes), list(sources)
-        self.times = times
+        self.times, self.repairs = times, list(repairs)
         self.frames, self.settings, self.noise_std = frames, settings, noise_std
         self._std, self._misfit, self._doubts = std, misfit, doubts
 
@@ -64,7 +67,8 @@ class Reconstruction:
             both = {"std": self.std, "misfit": self.misfit, "times": self.times}
             return {name: values for name, values in both.items() if values is not None}
 
-        content = Export.of(self.frames, extras, settings=self.settings, fps=fps)
+        settings = with_repairs(self.settings, self.repairs)
+        content = Export.of(self.frames, extras, settings=settings, fps=fps)
         export(Path(path), content, self.sources)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -21,6 +21,52 @@ def even_spans(samples: int, period: float) -> Spans:
     return ends[:-1], ends[1:]
 
 
+def synced_spans(samples: int, period: float, cycles: Array) -> Spans:
+    """Even spans that begin again at each of the samples `cycles`, since two clocks drift apart.
+
+    >>> synced_spans(14, 3, np.array([4, 10]))
+    (array([ 1,  4,  7, 10]), array([ 4,  7, 10, 13]))
+    """
+    if not len(cycles):
+        return even_spans(samples, period)
+    lengths = np.diff(cycles)
+    counts = np.maximum(np.round(lengths / period), 1)
+    # A cycle that is no whole number of periods long ends in a rest.
+    fitted = np.where(
+        abs(lengths / counts - period) * counts < period / 3, lengths / counts, period
+    )
+    period = float(np.median(fitted)) if len(fitted) else period
+    first = cycles[0] - round(int(cycles[0] / period + 1e-9) * period)
+    bounds, periods = [first, *cycles, samples], [period, *fitted, period]
+    parts = [
+        np.add(even_spans(stop - start, each), start)
+        for start, stop, each in zip(bounds, bounds[1:], periods, strict=False)
+    ]
+    starts, stops = np.concatenate(parts, 1)
+    return starts, stops
+
+
+def pulses(sync: Array, name: str) -> Array:
+    """1 at the first sample of each pulse, which may point up or down, and 0 elsewhere."""
+    samples = sync.astype(float).ravel()
+    if np.isnan(samples).all() or np.nanmin(samples) == np.nanmax(samples):
+        raise InputError(f"{name}: the sync channel has no pulse; check which column it is")
+    high = _levels(samples)
+    on = high if high.mean() < 0.6 else ~high
+    edges = on & ~np.append(False, on[:-1])
+    if on[0] and edges.sum() > 1:  # The trace may begin in the middle of a pulse.
+        widths = np.bincount(np.cumsum(edges)[on])[1:]
+        edges[0] = widths[0] >= 0.9 * widths[1]
+    return edges.reshape(sync.shape).astype(float)
+
+
+def begin_cycles(spans: Spans, cycles: Array) -> Array:
+    """For each span, 1 if it is the nearest to begin to one of the samples `cycles`, or else 0."""
+    starts, stops = spans
+    nearest = np.searchsorted((starts + stops) / 2, cycles)
+    return np.isin(np.arange(len(starts)), nearest).astype(float)
+
+
 def triggered_spans(
     signal: Array, trigger: Array, edge: str | None, count: int
 ) -> tuple[Spans, str]:

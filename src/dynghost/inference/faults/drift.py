@@ -1,0 +1,116 @@
+"""The lamp's drift: a level that changes within frames, where the scene can't be the cause."""
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from dynghost.files.arrays import Array
+from dynghost.inference.faults.spectra import dot, quantiles
+from dynghost.inference.faults.terms import Explained
+
+_EVIDENCE, _EACH = 28.0, 2.0
+"""In −2 log p: what it must gain in all, and on the mean frame."""
+_LEAST, _MOST = 0.003, 0.12
+"""From the lamp's least to its most. A larger change is taken for the scene's."""
+_DEGREE, _COARSE = 8, 9
+_SIZES = 10 ** np.arange(-4, -1.4, 0.5)
+"""The deviations that are tried for the slope of a frame's level."""
+
+
+def find_lamp(known: Explained) -> Array | None:
+    """Its brightness at each reading, (N,), with a mean of 1; None if it is steady.
+
+    Within a frame it is a polynomial, whose coefficients have a prior that falls with the degree.
+    A frame's mean level is the scene's to choose, so the polynomials are joined end to end.
+    """
+    layout, model, before = known.layout, known.model, known.terms.lamp
+    low, level, high = quantiles(known.rows, 0.16, 0.5, 0.84)
+    # Under signed patterns, and for points, there is no level to go by.
+    usable = known.usable & (abs(level) > (1 if model.balanced else 3) * (high - low))
+    if not usable.any() or (model.steps > 1 and not model.balanced) or known.blind:
+        return None
+    times = np.where(layout.index < layout.size, layout.index, np.nan)
+    begin, end = quantiles(times, 0, 1)
+    degree = int(np.clip(model.count // model.steps // 40, 1, _DEGREE))
+    phases = np.nan_to_num(2 * (times - begin) / (end - begin).clip(1) - 1)
+    shapes = np.moveaxis(legendre.legvander(phases, degree)[..., 1:], 2, 0)
+    rows = known.rows if before is None else known.rows * layout.rows(before, 1)
+    score, information = _evidence(known, shapes * level * usable, rows)
+    coefficients, gains, errors = _likeliest(score, information)
+    if gains.sum() < max(_EVIDENCE * _repeats(known), _EACH * usable.sum()):
+        return None
+    within = (coefficients.T[..., None] * shapes).sum(0)
+    means = (rows / (1 + within)).mean(1) / _totals(known)
+    if (between := _joined(known, coefficients, errors, means, (begin + end)[:, 0] / 2)) is None:
+        return None
+    lamp = layout.stream(np.exp(between)[:, None] * (1 + within), np.nan)
+    (places,) = np.nonzero(~np.isnan(lamp))
+    lamp = np.interp(np.arange(layout.size), places, lamp[places] / lamp[places].mean())
+    return lamp if _LEAST < np.ptp(lamp) < _MOST else None
+
+
+def _evidence(known: Explained, columns: Array, rows: Array) -> tuple[Array, Array]:
+    """Bᵀ Q y, (T, K), and Bᵀ Q B, (T, K, K). The sums' slow level is what is sought here."""
+    model, noise = known.model, known.weights.noise
+    if noise is None:
+        weighted = known.witness(columns)
+    else:
+        columns, rows = model.sums(columns), model.sums(rows)
+        weighted = (columns - columns.mean(2, keepdims=True)) / noise
+    return (weighted * rows).sum(2).T, dot(weighted.transpose(1, 0, 2), columns.transpose(1, 2, 0))
+
+
+def _likeliest(score: Array, information: Array) -> tuple[Array, Array, Array]:
+    """Under the best prior: each frame's coefficients, its gain, and its slope's error."""
+    degrees = np.arange(1, score.shape[1] + 1)
+    priors = np.concatenate([_SIZES[:, None] * degrees**-power for power in (0.5, 1.5, 3.0)])
+    scaled = information * (priors[:, :, None] * priors[:, None])[:, None] + np.eye(len(degrees))
+    pulls = score * priors[:, None]
+    solved = np.linalg.solve(scaled, pulls[..., None])[..., 0]
+    gains = (solved * pulls).sum(2) - np.linalg.slogdet(scaled)[1]
+    best = gains.sum(1).argmax()
+    return solved[best] * priors[best], gains[best], information[:, 0, 0].clip(1e-12) ** -0.5
+
+
+def _repeats(known: Explained) -> float:
+    """How many times each error is counted, since a slow scene makes the same in each cycle."""
+    errors = known.residual[:: known.model.sets][:64]
+    errors = errors / (np.linalg.norm(errors, axis=1, keepdims=True) + 1e-300)
+    return max(1.0, float(np.square(dot(errors, errors.T)).sum()) / len(errors))
+
+
+def _totals(known: Explained) -> Array | float:
+    """The light of each frame's patterns, in any unit."""
+    model = known.model
+    if model.sets == 1 or model.steps > 1:
+        return 1.0
+    return np.array([model.modes(places, 1).mean() for places in model.places(known.layout.frames)])
+
+
+def _joined(
+    known: Explained, coefficients: Array, errors: Array, means: Array, times: Array
+) -> Array | None:
+    """The log of the lamp's mean in each frame, (T,); None if the scene may be the cause."""
+    if len(means) == 1:
+        return np.zeros(1)
+    signs = (-1) ** np.arange(1, coefficients.shape[1] + 1)
+    # Frames that borrow readings overlap, and their levels are then that much closer.
+    apart = np.diff(times) / known.model.count
+    chained = (coefficients.sum(1)[:-1] - (coefficients * signs).sum(1)[1:]) * apart
+    steps = np.diff(np.log(abs(means) + 1e-300))
+    unbroken = abs(steps - chained) < 4 * np.hypot(errors[1:], errors[:-1]) + 0.3 * abs(chained)
+    # If the level runs on from frame to frame, it may be that of a scene that moves all the time.
+    swing = 2 * np.sqrt(np.square(coefficients).sum(1))
+    if unbroken.mean() >= 0.5 and 2 * np.median(_change(known)) > np.median(swing):
+        return None
+    return np.append(0, np.cumsum(np.where(unbroken, steps, chained)))
+
+
+def _change(known: Explained) -> Array:
+    """Of the scene's coarsest modes over its level, from each frame to the next: (T − 1,)."""
+    model, frames = known.model, known.layout.frames[:64]
+    shapes = []
+    for places, values in zip(model.places(frames), model.differences(known.rows), strict=False):
+        modes = model.modes(places, _COARSE)
+        found = np.linalg.lstsq(modes, values)[0]
+        shapes.append(found[1:] / (found[0] or 1))
+    return np.sqrt(np.square(np.diff(shapes, axis=0)).mean(1))

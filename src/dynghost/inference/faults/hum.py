@@ -1,0 +1,85 @@
+"""Mains hum: a line in the spectrum of what the scene doesn't explain."""
+
+import math
+
+import numpy as np
+
+from dynghost.files.arrays import Array
+from dynghost.inference.faults.spectra import dot, middle
+from dynghost.inference.faults.terms import Explained, Hum
+
+_SURE = 17.0
+"""A line's power over the mean, beyond the log of the number of frequencies, which chance gives."""
+_SLOWEST = 1.2
+"""Cycles a frame. Anything slower is the lamp's drift."""
+_LEAST = 2e-4
+"""Of the RMS reading."""
+_MOST_LINES, _BAND = 4, 48
+
+
+def find_hums(known: Explained) -> tuple[Hum, ...]:
+    """The known lines fitted again, and the strongest new one if it stands out."""
+    hums = tuple(_fitted(known, hum)[0] for hum in known.terms.hums)
+    if len(hums) == _MOST_LINES or (known.blind and known.usual is None):
+        return hums
+    if (frequency := _line(known)) is None:
+        return hums
+    if any(abs(frequency - hum.frequency) * known.layout.size < 1 for hum in hums):
+        return hums
+    # Sums come at a lower rate, so they can't tell a frequency from its aliases.
+    steps = known.model.steps if known.model.balanced else 1
+    aliases = {abs((frequency + k / steps + 0.5) % 1 - 0.5) for k in range(steps)}
+    trials = [_fitted(known, Hum(f, 0, flicker)) for f in aliases for flicker in (False, True)]
+    hum = max(trials, key=lambda trial: trial[1])[0]
+    size = 1 if hum.flicker else np.sqrt(np.square(known.light).mean())
+    return (*hums, hum) if abs(hum.amplitude) > _LEAST * size else hums
+
+
+def _line(known: Explained) -> float | None:
+    """The frequency, in cycles a reading."""
+    layout, model = known.layout, known.model
+    steps = model.steps if model.balanced else 1
+    count, fine = model.count // steps, 2 * len(layout.frames) + 2
+    residual = layout.stream(known.residual)[-layout.first % steps :: steps]
+    teeth = count // 2
+    power = np.square(abs(np.fft.rfft(residual, count * fine)))[: teeth * fine].reshape(teeth, fine)
+    # What a slow scene leaves comes again in each frame, so it has a tooth at each multiple of the
+    # frame rate. A line must stand out from the same part of the other teeth, and from its band.
+    tiny = 1e-9 * power.mean() + 1e-300
+    power /= middle(power.T).T + tiny
+    bands = np.array_split(power, max(1, teeth // _BAND))
+    power = np.concatenate([band / (middle(band.ravel()) + 1e-300) for band in bands]).ravel()
+    power[: math.ceil(_SLOWEST * fine)] = 0
+    peak = int(power.argmax())
+    # Few teeth give a poor median, and then chance gives more.
+    chance = math.log(len(residual)) + _SURE
+    if power[peak] * math.log(2) < chance * (1 + chance / min(teeth, 2 * _BAND)):
+        return None
+    frequency, beside = peak / (count * fine * steps), np.arange(-8, 9) / (4 * count * fine * steps)
+    turns = -2j * np.pi * steps * np.arange(len(residual))
+    sizes = [abs((residual * np.exp(turns * f)).sum()) for f in frequency + beside]
+    return float(frequency + beside[np.argmax(sizes)])
+
+
+def _fitted(known: Explained, hum: Hum) -> tuple[Hum, float]:
+    """After a step of Gauss and Newton in its amplitude and frequency, and that step's gain."""
+    layout, size = known.layout, known.layout.size
+    turns = 2 * np.pi * (np.arange(size) - size / 2)
+    waves = np.exp(1j * hum.frequency * turns) * (known.light if hum.flicker else 1)
+    centred = hum.amplitude * np.exp(1j * np.pi * hum.frequency * size)
+    columns = np.stack([waves.real, -waves.imag, (1j * turns / size * centred * waves).real])
+    change, gain = _regress(known, layout.rows(columns, 0))
+    frequency = hum.frequency + float(np.clip(change[2], -0.3, 0.3)) / size
+    amplitude = (centred + change[0] + 1j * change[1]) * np.exp(-1j * np.pi * frequency * size)
+    return Hum(frequency, complex(amplitude), hum.flicker), gain
+
+
+def _regress(known: Explained, columns: Array) -> tuple[Array, float]:
+    """Generalised least squares on columns (K, T, M): the coefficients, and their gain."""
+    if known.usual is not None:  # The other cycles hum too.
+        columns = columns - np.stack([known.layout.usual(column) for column in columns])
+    weighted = (known.model.weigh(known.weights, columns) * known.usable).reshape(len(columns), -1)
+    information = dot(weighted, columns.reshape(len(columns), -1).T)
+    score = (weighted * known.surprise.ravel()).sum(1)
+    change = np.linalg.lstsq(information, score, 1e-10)[0]
+    return change, float((change * score).sum())

@@ -1,0 +1,67 @@
+"""A stretch of readings in the order of their patterns, and its frames."""
+
+from functools import cached_property
+
+import numpy as np
+
+from dynghost.files.arrays import Array
+from dynghost.inference.faults.frames import FrameModel
+from dynghost.inference.faults.spectra import quantiles
+
+LEAST_SHARE = 0.1
+"""Of its buckets, below which a frame at either end of a trace isn't kept."""
+_NEIGHBOURS = np.array([-1, 1, -2, 2, -3, 3])
+
+
+class Layout:
+    """How the places `first` to `first + size` of the endless list of patterns fall into frames.
+
+    Under one set, a frame that is cut short borrows the missing readings from the frame beside it.
+
+    Attributes:
+        frames: Their numbers, (T,).
+        index: Each reading's position in the stretch, (T, M); `size` where there is none.
+        own: False for a reading that is borrowed, or missing.
+    """
+
+    def __init__(self, model: FrameModel, first: int, size: int) -> None:
+        self.model, self.first, self.size, count = model, first, size, model.count
+        frames = np.arange(first // count, (first + size - 1) // count + 1)
+        index = frames[:, None] * count + np.arange(count) - first
+        own = (index >= 0) & (index < size)
+        shares, single = own.mean(1), model.sets == 1 and size < (1 + LEAST_SHARE) * count
+        kept = [shares.argmax()] if single else shares >= min(LEAST_SHARE, shares.max())
+        if model.sets == 1:
+            index = index + count * (index < 0) - count * (index >= size)
+        present = (index >= 0) & (index < size)
+        self.frames, self.index = frames[kept], np.where(present, index, size)[kept]
+        self.own = (present if single else own)[kept]
+
+    def rows(self, values: Array, missing: float = np.nan) -> Array:
+        """(..., size) → (..., T, M)."""
+        return np.concatenate([values, np.full_like(values[..., :1], missing)], -1)[..., self.index]
+
+    def summed(self, rows: Array) -> Array:
+        """The adjoint of `rows`: (T, M) → (size,)."""
+        return np.bincount(self.index.ravel(), rows.ravel(), self.size + 1)[:-1]
+
+    def stream(self, rows: Array, missing: float = 0) -> Array:
+        """(T, M) → (size,), each from its own frame."""
+        values = np.full(self.size, missing, rows.dtype)
+        values[self.index[self.own]] = rows[self.own]
+        return values
+
+    def usual(self, rows: Array) -> Array | None:
+        """Each reading's median over the three nearest other cycles, if there are so many."""
+        if self._nearest is None:
+            return None
+        return quantiles(np.moveaxis(rows[self._nearest], 1, 2), 0.5)[0][..., 0]
+
+    @cached_property
+    def _nearest(self) -> Array | None:
+        length, sets = len(self.frames), self.model.sets
+        if length < 4 * sets:
+            return None
+        others = np.arange(length)[:, None] + sets * _NEIGHBOURS
+        order = np.argsort((others < 0) | (others >= length), 1, kind="stable")[:, :3]
+        return np.take_along_axis(others, order, 1)

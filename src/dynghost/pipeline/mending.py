@@ -1,0 +1,254 @@
+"""From a trace with a rig's faults to frames of buckets without them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dynghost.detectors.lag import MOST_LAG, Lag
+from dynghost.errors import InputError, check_number
+from dynghost.files.arrays import Array
+from dynghost.inference.faults.frames import FrameModel
+from dynghost.inference.faults.reading import better_reading, is_negative
+from dynghost.inference.faults.search import Findings, Stretch, search
+from dynghost.inference.faults.slips import placed
+from dynghost.inference.faults.start import best_offset, track
+from dynghost.inference.faults.terms import Terms
+from dynghost.inference.faults.trace import LEAST_SHARE, Layout
+from dynghost.model.doubts import Doubt, Kind
+from dynghost.model.rig import Rig
+from dynghost.patterns import Schedule
+from dynghost.pipeline.repairs import repairs_of
+from dynghost.pipeline.rivals import Rival
+from dynghost.recordings import Fault, Repair
+
+_JUDGED = 8
+"""Frames on which the patterns' reading and the sign are judged."""
+
+
+class Mended(NamedTuple):
+    """One sequence's frames.
+
+    Attributes:
+        light: The buckets, (T, M), with the detector and the faults undone.
+        source: Which reading of the trace each was; −1 for none.
+        turn: The number of the first frame's set of patterns.
+        noise_gain: The factor on the noise's variance, from undoing a lag.
+    """
+
+    light: Array
+    source: Array
+    turn: int
+    noise_gain: float
+    repairs: list[Repair]
+
+
+@dataclass(eq=False)
+class Mender:
+    """Prepared once for a rig.
+
+    Attributes:
+        schedule: The patterns as they were shown.
+        rig: Of their differences; None to mend only what the user told.
+        start, lag: What the user told.
+        polarity: The sign of the gain, or None if the user gave none.
+        rivals: Other ways to read the patterns.
+    """
+
+    schedule: Schedule
+    rig: Rig | None
+    start: int | None = None
+    lag: float | None = None
+    polarity: float | None = None
+    rivals: Sequence[Rival] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.start is not None:
+            check_number("start", self.start, 0, self.schedule.length - 1, whole=True)
+        if self.lag is not None:
+            check_number("lag", self.lag, 0, MOST_LAG)
+
+    @cached_property
+    def model(self) -> FrameModel | None:
+        """None if there is to be no search."""
+        model = self.rig and self._model_of(self.rig)
+        return model if model and model.searchable else None
+
+    def rival(self, light: Array) -> Rival | None:
+        """Another reading of the patterns that the buckets (T, M) clearly fit better."""
+        if not (self.rivals and (model := self.model)):
+            return None
+        first = max(0, min(int(np.nan_to_num(abs(light)).sum(1).argmax()), len(light) - _JUDGED))
+        stream, start = normalised(light[first : first + _JUDGED])[0], first * model.count
+        if not len(stream):
+            return None
+        place, source = placed(stream, track(model, stream, start + (self.start or 0), False))
+        layout = Layout(model, place, len(source))
+        rows = layout.rows(np.append(stream, np.nan)[source])
+        best = better_reading([model, *self._rival_models], rows, layout.frames)
+        return self.rivals[best - 1] if best else None
+
+    def mend_all(
+        self, light: Array, sync: Array | None, batch: bool
+    ) -> tuple[list[Mended | None], list[Repair], list[str]]:
+        """Each of the sequences (S, T, M) on its own; and the repairs and the doubts of all."""
+        if sync is not None:
+            if not 0 <= light.size - sync.size < light.shape[2]:
+                raise InputError(
+                    f"sync: has {sync.size} values for {light.size} buckets; give one for each"
+                )
+            sync = np.pad(sync.ravel(), (0, light.size - sync.size)).reshape(len(light), -1)
+        mended, repairs, doubts = [], list[Repair](), dict[str, None]()
+        for number, own in enumerate(light):
+            found, more = self.mend(own, None if sync is None else sync[number], not batch)
+            sequence = number if len(light) > 1 else None
+            repairs += (
+                [Repair(r.kind, r.frames, r.detail, sequence) for r in found.repairs]
+                if found
+                else []
+            )
+            doubts |= dict.fromkeys(map(str, more))
+            mended.append(found)
+        return mended, repairs, list(doubts)
+
+    def mend(
+        self, light: Array, sync: Array | None = None, fewer: bool = True
+    ) -> tuple[Mended | None, list[Doubt]]:
+        """One sequence's buckets (T, M), with the detector undone. None if they need no repair.
+
+        `sync` is True where a cycle begins. `fewer` lets a last frame go that has become empty.
+        """
+        stream, unit = normalised(light)
+        count, doubts = self.schedule.count, []
+        if not len(stream):
+            return None, []
+        fixed = np.flatnonzero(sync) if sync is not None else np.arange(int(self.start is not None))
+        if sync is not None:
+            offsets = self._synced(len(stream), fixed := fixed[fixed < len(stream)])
+        else:
+            offsets = np.full(len(stream), self.start or 0)
+        if (model := self.model) is None:
+            found = self.as_told(stream, offsets)
+        else:
+            if not len(fixed):
+                offsets = track(model, stream, 0, False)
+            elif (start := self._other_start(model, stream, offsets)) is not None:
+                doubts.append(Doubt(Kind.OTHER_START, str(start)))
+                model = None
+            elif sync is None:
+                offsets = track(model, stream, offsets[0], True)
+            found = self.find(stream, offsets, fixed) if model else self.as_told(stream, offsets)
+        first, stop = (
+            found.stretches[0].first,
+            max(s.first + len(s.source) for s in found.stretches),
+        )
+        frames = _kept(first, stop, count, len(light), fewer)
+        mended = self.framed(found, stream, frames)
+        if (fault := self.wrong_sign(mended)) is Fault.INVERTED and self.polarity is not None:
+            fault, doubts = None, [*doubts, Doubt(Kind.NEGATIVE)]
+        return signed(mended, unit, fault, range(len(frames))), doubts
+
+    def find(self, stream: Array, offsets: Array, fixed: Array) -> Findings:
+        if self.model is None:
+            return self.as_told(stream, offsets)
+        return search(self.model, stream, offsets, fixed, self.lag)
+
+    def as_told(self, stream: Array, offsets: Array) -> Findings:
+        first, source = placed(stream, offsets)
+        light, lag = np.append(stream, np.nan)[source], Lag(self.lag or 0)
+        if lag.share:  # A lost reading takes the next one with it.
+            light = lag.undo(light, light[min(self.schedule.length, len(light)) - 1])
+        return Findings(offsets, [Stretch(first, source, light, Terms(lag))])
+
+    def framed(self, found: Findings, stream: Array, frames: range, number: int = 0) -> Mended:
+        """These frames of the endless list, of which the first has this `number` in a result."""
+        count, size = self.schedule.count, len(frames) * self.schedule.count
+        light, source = np.full(size + 1, np.nan), np.full(size + 1, -1)
+        # One cycle of one set is one frame, wherever it starts.
+        wraps = self.schedule.sets == 1 and len(stream) < (1 + LEAST_SHARE) * count
+        for stretch in found.stretches:
+            places = np.arange(len(stretch.source)) + stretch.first - frames.start * count
+            places = (
+                places % size if wraps else np.where((places < 0) | (places > size), size, places)
+            )
+            known = ~np.isnan(stretch.light)
+            light[places[known]], source[places[known]] = (
+                stretch.light[known],
+                stretch.source[known],
+            )
+        lag = max(stretch.terms.lag for stretch in found.stretches)
+        repairs = repairs_of(found, stream, self.schedule, frames, number, wraps)
+        rows = light[:-1].reshape(-1, count), source[:-1].reshape(-1, count)
+        return Mended(*rows, frames.start, float(np.square(lag.inverse).sum()), repairs)
+
+    def wrong_sign(self, mended: Mended) -> Fault | None:
+        """The fault that would make the picture negative, if it is."""
+        if self.model is None:
+            return None
+        first = int(np.nan_to_num(abs(mended.light)).sum(1).argmax())
+        first = max(0, min(first, len(mended.light) - _JUDGED))
+        rows = mended.light[first : first + _JUDGED] * (self.polarity or 1)
+        if not is_negative(self.model, rows, mended.turn + first + np.arange(len(rows))):
+            return None
+        swapped = self.schedule.steps == 2 and np.nansum(rows) > 0
+        return Fault.COMPLEMENTS if swapped else Fault.INVERTED
+
+    def _model_of(self, rig: Rig) -> FrameModel:
+        steps = self.schedule.steps
+        return FrameModel(rig, steps, steps > 1 and self.schedule.balanced)
+
+    @cached_property
+    def _rival_models(self) -> list[FrameModel]:
+        return [self._model_of(Rig(rival.load().differences().quickest())) for rival in self.rivals]
+
+    def _other_start(self, model: FrameModel, stream: Array, offsets: Array) -> int | None:
+        """One that fits where the user's doesn't, in the first frame and in the one after it."""
+        firsts = range(0, min(len(stream) - model.count // 2, 2 * model.count), model.count)
+        others = [best_offset(model, stream, first, int(offsets[first])) for first in firsts]
+        if not others or None in others or len({other % model.cycle for other in others}) > 1:  # type: ignore[operator]
+            return None
+        return others[0] % model.cycle  # type: ignore[operator]
+
+    def _synced(self, size: int, pulses: Array) -> Array:
+        """Offsets that put the first pattern at each pulse. One may be missed, or stray."""
+        if self.start is not None:
+            raise InputError("start and sync both say where the cycle begins; give one of them")
+        if not len(pulses):
+            raise InputError("sync: has no pulse beside the buckets; check which column it is")
+        cycle = self.schedule.length
+        jumps, last = np.zeros(size, int), pulses[0]
+        for pulse in pulses[1:]:
+            cycles = max(1, round((pulse - last) / cycle))
+            if (slip := cycles * cycle - (pulse - last)) < cycle / 8:
+                jumps[pulse], last = slip, pulse
+        return -pulses[0] % cycle + np.cumsum(jumps)
+
+
+def normalised(light: Array) -> tuple[Array, float]:
+    """The buckets as one stream up to the last that isn't lost, in a unit of their usual size."""
+    (seen,) = np.nonzero(~np.isnan(stream := light.ravel()))
+    sizes = abs(stream[seen[:: len(seen) // 2**16 | 1]])
+    if not sizes.any():
+        return stream[:0], 1.0
+    unit = 2.0 ** np.round(np.log2(np.quantile(sizes[sizes > 0], 0.9)))  # It rounds nothing.
+    return stream[: seen[-1] + 1] / unit, float(unit)
+
+
+def signed(mended: Mended, unit: float, fault: Fault | None, frames: range) -> Mended | None:
+    """In the buckets' own unit, with this fault of the sign mended. None if nothing was."""
+    repairs = mended.repairs + ([Repair(fault, frames)] if fault else [])
+    light = mended.light * (-unit if fault else unit)
+    return mended._replace(light=light, repairs=repairs) if repairs else None
+
+
+def _kept(first: int, stop: int, count: int, most: int, fewer: bool) -> range:
+    """The frames for these places: no more than were given, without the emptier end."""
+    frames = range(first // count, -(-stop // count))
+    head, tail = (frames.start + 1) * count - first, stop - (frames.stop - 1) * count
+    length = min(most, -(-(stop - first) // count)) if fewer else most
+    if fewer and head < LEAST_SHARE * count and 1 < length == len(frames) and tail == count:
+        length -= 1
+    start = frames.start + (len(frames) > length and head < tail)
+    return range(start, start + length)
