@@ -88,6 +88,9 @@ class GaussianProcess(Method):
         levels, period = data.light().where(data.seen.any(1), math.nan), self.schedule.sets
         if self.rig.coherent and period > 1:  # The buckets' size is then the patterns' doing.
             return levels.where(levels == 0, math.nan).tolist()
+        if self.rig.coherent and data.lost:  # So it is where the coarse ones are lost.
+            energies = self.rig.select(data.numbers[0]).energies(Prior())
+            levels = levels.where(data.seen.double() @ energies > energies.sum() / 2, math.nan)
         for turn in range(period if 2 * period <= len(data) and period > 1 else 0):
             levels[turn::period] /= levels[turn::period].nan_to_num().max().clamp(min=1e-300)
         return levels.tolist()

@@ -1,9 +1,10 @@
 """Mending a live recording, from each frame's buckets and the few before them."""
 
+import math
+
 import numpy as np
 
 from dynghost.files.arrays import Array
-from dynghost.inference.faults.start import track
 from dynghost.pipeline.mending import Mended, Mender, normalised, signed
 from dynghost.recordings import Fault, Repair
 
@@ -40,17 +41,10 @@ class LiveMender:
         if not len(stream):
             return None
         stream, told = self._readings / unit, mender.start is not None and not past
-        if mender.model is not None and not (told and not number):
-            place, cycle = number * count + self._offset, mender.model.cycle
-            jump = (track(mender.model, stream[-count:], place, False)[0] - place) % cycle
-            if jump and not number:
-                self._offsets += jump
-            elif jump:
-                self._offsets[-count:] += (jump + cycle // 2) % cycle - cycle // 2
         found = mender.find(stream, self._offsets + past, np.arange(int(told)))
         self._offsets = found.offsets - past
         self._offset = int(self._offsets[-1])
-        newest = int((self.pushed * count + self._offset) / count - _WHOLE)
+        newest = math.floor((self.pushed * count + self._offset) / count - _WHOLE)
         newest = max(newest, int(found.offsets[0]) // count)
         mended = mender.framed(found, stream, range(newest, newest + 1), number)
         # The window's own start is no fault, and a start stays one.

@@ -16,7 +16,7 @@ from dynghost.inference.faults.search import Findings, Stretch, search
 from dynghost.inference.faults.slips import placed
 from dynghost.inference.faults.start import best_offset, track
 from dynghost.inference.faults.terms import Terms
-from dynghost.inference.faults.trace import LEAST_SHARE, Layout
+from dynghost.inference.faults.trace import Layout
 from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.rig import Rig
 from dynghost.patterns import Schedule
@@ -24,6 +24,8 @@ from dynghost.pipeline.repairs import repairs_of
 from dynghost.pipeline.rivals import Rival
 from dynghost.recordings import Fault, Repair
 
+_LEAST_SHARE = 0.1
+"""Of its buckets, below which a frame at the start of a trace isn't kept."""
 _JUDGED = 8
 """Frames on which the patterns' reading and the sign are judged."""
 
@@ -84,7 +86,8 @@ class Mender:
         stream, start = normalised(light[first : first + _JUDGED])[0], first * model.count
         if not len(stream):
             return None
-        place, source = placed(stream, track(model, stream, start + (self.start or 0), False))
+        offsets = np.full(len(stream), start + (self.start or 0))
+        place, source = placed(stream, track(model, stream, offsets, False))
         layout = Layout(model, place, len(source))
         rows = layout.rows(np.append(stream, np.nan)[source])
         best = better_reading([model, *self._rival_models], rows, layout.frames)
@@ -121,7 +124,7 @@ class Mender:
         `sync` is True where a cycle begins. `fewer` lets a last frame go that has become empty.
         """
         stream, unit = normalised(light)
-        count, doubts = self.schedule.count, []
+        count, doubts = self.schedule.count, list[Doubt]()
         if not len(stream):
             return None, []
         fixed = np.flatnonzero(sync) if sync is not None else np.arange(int(self.start is not None))
@@ -129,17 +132,11 @@ class Mender:
             offsets = self._synced(len(stream), fixed := fixed[fixed < len(stream)])
         else:
             offsets = np.full(len(stream), self.start or 0)
-        if (model := self.model) is None:
-            found = self.as_told(stream, offsets)
+        start = self._other_start(self.model, stream, offsets) if self.model and len(fixed) else None
+        if start is None:
+            found = self.find(stream, offsets, fixed)
         else:
-            if not len(fixed):
-                offsets = track(model, stream, 0, False)
-            elif (start := self._other_start(model, stream, offsets)) is not None:
-                doubts.append(Doubt(Kind.OTHER_START, str(start)))
-                model = None
-            elif sync is None:
-                offsets = track(model, stream, offsets[0], True)
-            found = self.find(stream, offsets, fixed) if model else self.as_told(stream, offsets)
+            found, doubts = self.as_told(stream, offsets), [Doubt(Kind.OTHER_START, str(start))]
         first, stop = (
             found.stretches[0].first,
             max(s.first + len(s.source) for s in found.stretches),
@@ -167,7 +164,7 @@ class Mender:
         count, size = self.schedule.count, len(frames) * self.schedule.count
         light, source = np.full(size + 1, np.nan), np.full(size + 1, -1)
         # One cycle of one set is one frame, wherever it starts.
-        wraps = self.schedule.sets == 1 and len(stream) < (1 + LEAST_SHARE) * count
+        wraps = self.schedule.sets == 1 and len(stream) < (1 + _LEAST_SHARE) * count
         for stretch in found.stretches:
             places = np.arange(len(stretch.source)) + stretch.first - frames.start * count
             places = (
@@ -181,6 +178,8 @@ class Mender:
         lag = max(stretch.terms.lag for stretch in found.stretches)
         repairs = repairs_of(found, stream, self.schedule, frames, number, wraps)
         rows = light[:-1].reshape(-1, count), source[:-1].reshape(-1, count)
+        if self.model and (repairs or found.offsets[0]):
+            self.model.restore_level(rows[0], np.array(frames))
         return Mended(*rows, frames.start, float(np.square(lag.inverse).sum()), repairs)
 
     def wrong_sign(self, mended: Mended) -> Fault | None:
@@ -247,8 +246,8 @@ def _kept(first: int, stop: int, count: int, most: int, fewer: bool) -> range:
     """The frames for these places: no more than were given, without the emptier end."""
     frames = range(first // count, -(-stop // count))
     head, tail = (frames.start + 1) * count - first, stop - (frames.stop - 1) * count
-    length = min(most, -(-(stop - first) // count)) if fewer else most
-    if fewer and head < LEAST_SHARE * count and 1 < length == len(frames) and tail == count:
+    length = min(most, max(1, -(-(stop - first - count // 50) // count))) if fewer else most
+    if fewer and head < _LEAST_SHARE * count and 1 < length == len(frames) and tail == count:
         length -= 1
     start = frames.start + (len(frames) > length and head < tail)
     return range(start, start + length)

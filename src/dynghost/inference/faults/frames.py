@@ -31,6 +31,8 @@ _FLOOR = 1e-4
 """The least noise that is believed, over the RMS reading. Rounding is no evidence."""
 _LEVEL = 5.0
 """No scene has negative light, so its level is about this many of the prior's deviations."""
+_UPRIGHT = 0.6
+"""The power that makes the product of two axes' spectra fall about as a photograph's does."""
 _MOST_KURTOSIS = 14.0
 """Of the light that the patterns put on a pixel: 1 for binary ones, and 9 for speckle."""
 
@@ -86,22 +88,26 @@ class FrameModel:
 
     @cached_property
     def energies(self) -> Array | None:
-        """The prior variance of each bucket of the list, if the patterns are coherent."""
-        operator, spectrum = self.rig.operator, self.rig.spectrum(Prior()).clone()
-        spectrum[0, 0] *= _LEVEL**2
+        """The variance of each bucket of the list under two priors, if the patterns are coherent.
+
+        One is the same in all directions. The other is for a scene of upright and level edges.
+        """
+        operator, even = self.rig.operator, self.rig.spectrum(Prior())
         if isinstance(operator, Fast) and self.rig.coherent:
             operator = replace(operator, background=None)
         elif isinstance(operator, Dense):
             some = operator.patterns[:: operator.count // 64 + 1]
-            centre, few = some.median(0).values, Dense(some - some.mean(0))
-            ranked = few.energies(self.rig.spectrum(Prior())).sort().values
+            ranked = Dense(some - some.mean(0)).energies(even).sort().values
             if ranked[-1 - len(ranked) // 12] <= 8 * ranked[len(ranked) // 2]:
                 return None
-            operator = Dense(operator.patterns - centre)
+            operator = Dense(operator.patterns - some.median(0).values)
         else:
             return None
-        energies, order = operator.energies(spectrum).clamp(min=0), self.rig.schedule.order
-        return (energies if order is None else energies[order]).numpy()
+        energies, order = [], self.rig.schedule.order
+        for spectrum in (even.clone(), (even[:, :1] * even[:1]) ** _UPRIGHT):
+            spectrum[0, 0] *= _LEVEL**2
+            energies.append(operator.energies(spectrum).clamp(min=0))
+        return torch.stack(energies)[:, slice(None) if order is None else order].numpy()
 
     @property
     def coherent(self) -> bool:
@@ -169,6 +175,30 @@ class FrameModel:
             values = np.where(self.all_on[self.places(frames)], values, clipped)
         return np.where(np.isnan(values), centre, values)
 
+    def sizes(self, rows: Array) -> Array:
+        """How far each difference is from its frame's median; NaN where it can't be trusted."""
+        values = self.differences(rows)
+        sizes = np.where(values == 0, np.nan, abs(values - quantiles(values, 0.5)[0]))
+        if self.balanced:  # A spike changes the sum as much as the difference.
+            sums = self.sums(rows)
+            usual = quantiles(sums, 0.5)[0]
+            spoilt = abs(sums - usual).repeat(self.parts, 1) > 0.7 * sizes
+            dead = (abs(sums) < 0.3 * abs(usual)).repeat(self.parts, 1)
+            sizes[dead | (spoilt & (sizes > 5 * quantiles(sizes, 0.5)[0]))] = np.nan
+        return sizes
+
+    def restore_level(self, rows: Array, frames: Array) -> None:
+        """Fill in an all-on pair that is lost, in place: each pair's sum holds the same light."""
+        if not (self.balanced and self.steps == 2):
+            return
+        pairs, all_on = rows.reshape(len(rows), -1, 2), self.all_on[self.places(frames)]
+        sums = np.broadcast_to(quantiles(pairs.sum(2), 0.5)[0], all_on.shape)
+        lost = all_on & np.isnan(pairs).any(2) & (sums != 0)
+        whole = pairs[all_on & ~np.isnan(pairs).any(2)]
+        usual = np.median(whole, 0) if len(whole) else np.array([1.0, 0.0])
+        dark = abs(usual).argmin()
+        pairs[lost, dark], pairs[lost, 1 - dark] = usual[dark], sums[lost] - usual[dark]
+
     def gain(self, rows: Array, frames: Array) -> Array:
         """In −2 log p, how much likelier each row is under its frame's patterns than as noise."""
         values, floor, gains = self.tamed(rows, frames), least_noise(rows), np.empty(len(rows))
@@ -229,7 +259,7 @@ class FrameModel:
     def _spectrum(self, frame: int) -> Spectrum:
         places = self.places(np.array([frame]))[0]
         if self.energies is not None:
-            return OwnScales(self.energies[places])
+            return OwnScales(self.energies[:, places])
         modes = self.modes(places, self.mode_count)
         deviations = self.rig.spectrum(Prior()).flatten()[self.rig.coarsest(self.mode_count)].sqrt()
         deviations[0] *= _LEVEL

@@ -3,18 +3,21 @@
 import math
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from dynghost.files.arrays import Array
-from dynghost.inference.faults.spectra import dot, middle
+from dynghost.inference.faults.spectra import dot, middle, quantiles
 from dynghost.inference.faults.terms import Explained, Hum
 
-_SURE = 17.0
+_SURE = 12.0
 """A line's power over the mean, beyond the log of the number of frequencies, which chance gives."""
-_SLOWEST = 1.2
+_SLOWEST = 1.8
 """Cycles a frame. Anything slower is the lamp's drift."""
 _LEAST = 2e-4
 """Of the RMS reading."""
-_MOST_LINES, _BAND = 4, 48
+_MOST_LINES, _BAND = 4, 32
+_APART = 3
+"""Cycles a frame between two lines. A slip gives a line sidebands."""
 
 
 def find_hums(known: Explained) -> tuple[Hum, ...]:
@@ -24,11 +27,11 @@ def find_hums(known: Explained) -> tuple[Hum, ...]:
         return hums
     if (frequency := _line(known)) is None:
         return hums
-    if any(abs(frequency - hum.frequency) * known.layout.size < 1 for hum in hums):
-        return hums
     # Sums come at a lower rate, so they can't tell a frequency from its aliases.
     steps = known.model.steps if known.model.balanced else 1
     aliases = {abs((frequency + k / steps + 0.5) % 1 - 0.5) for k in range(steps)}
+    if any(abs(f - hum.frequency) * known.model.count < _APART for f in aliases for hum in hums):
+        return hums
     trials = [_fitted(known, Hum(f, 0, flicker)) for f in aliases for flicker in (False, True)]
     hum = max(trials, key=lambda trial: trial[1])[0]
     size = 1 if hum.flicker else np.sqrt(np.square(known.light).mean())
@@ -40,20 +43,25 @@ def _line(known: Explained) -> float | None:
     layout, model = known.layout, known.model
     steps = model.steps if model.balanced else 1
     count, fine = model.count // steps, 2 * len(layout.frames) + 2
-    residual = layout.stream(known.residual)[-layout.first % steps :: steps]
-    teeth = count // 2
+    residual = layout.stream(known.residual)
+    if model.balanced:  # Their own precision would take a slow hum for the level.
+        jumps = np.diff(model.sums(known.rows), prepend=np.nan) * known.usable
+        typical = quantiles(abs(jumps), 0.9)[0] + 1e-12
+        residual = layout.stream(np.nan_to_num(jumps / typical).clip(-3, 3).repeat(steps, 1))
+        residual = residual * np.hanning(len(residual))
+    residual, teeth = residual[-layout.first % steps :: steps], count // 2
     power = np.square(abs(np.fft.rfft(residual, count * fine)))[: teeth * fine].reshape(teeth, fine)
     # What a slow scene leaves comes again in each frame, so it has a tooth at each multiple of the
-    # frame rate. A line must stand out from the same part of the other teeth, and from its band.
-    tiny = 1e-9 * power.mean() + 1e-300
-    power /= middle(power.T).T + tiny
-    bands = np.array_split(power, max(1, teeth // _BAND))
-    power = np.concatenate([band / (middle(band.ravel()) + 1e-300) for band in bands]).ravel()
+    # frame rate. A line must stand out from the same part of other teeth, and from either side.
+    power /= middle(power.T).T + 1e-9 * power.mean() + 1e-300
+    levels = np.pad(middle(power)[:, 0], _BAND, constant_values=np.nan)
+    sides = quantiles(sliding_window_view(levels, _BAND), 0.5)[0]
+    power = (power / (np.maximum(sides[:teeth], sides[_BAND + 1 :]) + 1e-300)).ravel()
     power[: math.ceil(_SLOWEST * fine)] = 0
     peak = int(power.argmax())
     # Few teeth give a poor median, and then chance gives more.
     chance = math.log(len(residual)) + _SURE
-    if power[peak] * math.log(2) < chance * (1 + chance / min(teeth, 2 * _BAND)):
+    if power[peak] * math.log(2) < chance * (1 + chance / min(teeth, 3 * _BAND)):
         return None
     frequency, beside = peak / (count * fine * steps), np.arange(-8, 9) / (4 * count * fine * steps)
     turns = -2j * np.pi * steps * np.arange(len(residual))

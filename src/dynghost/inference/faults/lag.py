@@ -4,14 +4,15 @@ import numpy as np
 
 from dynghost.detectors.lag import Lag
 from dynghost.files.arrays import Array
-from dynghost.inference.faults.frames import least_noise
-from dynghost.inference.faults.spectra import quantiles
+from dynghost.inference.faults.spectra import middle, quantiles
 from dynghost.inference.faults.terms import Explained
 
-_SURE, _LEAST = 6.0, 0.01
+_SURE, _LEAST = 5.0, 0.01
 """In standard errors; and the share below which a lag isn't worth a repair."""
 _BRIEF = 10.0
-"""In −2 log p a frame: what a brief lag must gain over an RC filter's."""
+"""In −2 log p: what a brief lag must gain over an RC filter's."""
+_LARGE = 0.02
+"""The share of the readings, at either end, that count as large."""
 
 
 def find_lag(known: Explained, told: float | None) -> Lag:
@@ -19,65 +20,108 @@ def find_lag(known: Explained, told: float | None) -> Lag:
 
     With the earlier reading itself for z, noise that is slow would pass for a lag.
     """
+    if told == 0 or known.blind:
+        return Lag(told or 0)
+    expected = _expected(known)
     if told is not None:
         forms = [Lag(told), Lag(told, brief=True)]
-    elif known.blind or (lag := _solved(known, Lag(known.terms.lag.share))) is None:
-        return Lag()
+    elif lag := _solved(known, expected, Lag(known.terms.lag.share)):
+        forms = [lag, _solved(known, expected, Lag(min(lag.share, 0.4), brief=True)) or lag]
     else:
-        forms = [lag, _solved(known, Lag(min(lag.share, 0.4), brief=True)) or lag]
-    if not forms[0].share or not forms[1].reversible or known.blind:
+        return Lag()
+    if not forms[1].reversible:
         return forms[0]
-    return forms[_cost(known, forms[1]) + _BRIEF < _cost(known, forms[0])]
+    return forms[_is_brief(known, forms, told is not None)]
 
 
-def _solved(known: Explained, lag: Lag) -> Lag | None:
-    """By Newton's method from this one, if it stands out from its error."""
-    layout, model = known.layout, known.model
-    weights = known.witness(_instrument(known))
+def _solved(known: Explained, expected: Array, lag: Lag) -> Lag | None:
+    """The lag of this form, if it stands out from its error.
 
-    def products(share: float) -> Array:
-        return weights * _rows(known, lag._replace(share=share)) * (1 - share)
+    The largest buckets tell the most, but a real detector treats them oddly. So they only sharpen
+    what the others show.
+    """
+    low, high = quantiles(expected, _LARGE, 1 - _LARGE)
+    large = ((expected < low) | (expected > high)) & known.model.coherent
+    near = known.model.sums(large | np.roll(large, 1, 1)).repeat(known.model.steps, 1) > 0
+    instrument, every = (_delayed(known, rows) for rows in (expected.clip(low, high), expected))
+    found, slope = _root(known, instrument := instrument * ~near, lag)
+    sharp, error = _root(known, every, lag)[0], np.inf
+    if found.reversible:
+        terms = instrument * known.witness(_rows(known, found))
+        error = float(np.linalg.norm(_by_pattern(known, terms))) / -slope
+    sure = found.share > max(_LEAST, _SURE * error)
+    if not (sharp.reversible and sharp.share > _LEAST):
+        return found if sure else None
+    if near.any():  # Under a smooth scene only they show it, and then it must explain them all.
+        without, left = (_unevenness(known, each)[near].sum() for each in (Lag(), sharp))
+        if without > 10 * left and sharp.share < 0.6:
+            return sharp
+    return (sharp if abs(sharp.share - found.share) < 4 * error else found) if sure else None
 
+
+def _unevenness(known: Explained, lag: Lag) -> Array:
+    """The squared deviation of each pair's sum from its frame's median, (T, M)."""
+    sums = known.model.sums(_rows(known, lag))
+    return np.square(sums - middle(sums)).repeat(known.model.steps, 1) * known.usable
+
+
+def _root(known: Explained, instrument: Array, lag: Lag) -> tuple[Lag, float]:
+    """By Newton's method from this lag; also the score's slope."""
+    weights = known.witness(instrument)
     for _ in range(3 if lag.brief else 1):
-        score = products(lag.share).sum()
-        slope = (products(lag.share + 0.01).sum() - score) / 0.01
-        if not slope < 0 or not (lag := lag._replace(share=lag.share - score / slope)).reversible:
-            return None
-    if lag.share < _LEAST:
-        return None
-    # A still scene repeats its errors, so a pattern's count once, however many frames there are.
-    terms = _instrument(known) * known.witness(_rows(known, lag)) * (1 - lag.share)
-    runs = terms.reshape(len(terms), -1, model.steps).sum(2)
-    patterns = model.places(layout.frames)[:, :: model.parts]
-    error = np.sqrt(np.square(np.bincount(patterns.ravel(), runs.ravel())).sum()) / -slope
-    return lag if lag.share > _SURE * error else None
+        score, further = ((weights * _rows(known, lag._replace(share=lag.share + more))).sum() for more in (0, 0.01))
+        slope = (further - score) / 0.01
+        lag = lag._replace(share=lag.share - score / slope if slope < 0 else -1)
+        if not lag.reversible:
+            break
+    return lag, slope
 
 
-def _instrument(known: Explained) -> Array:
-    model, weights, layout = known.model, known.weights, known.layout
-    expected = known.rows
+def _is_brief(known: Explained, forms: list[Lag], told: bool) -> bool:
+    """True if the second form is clearly the likelier on the mean frame."""
+    model, rows = known.model, np.stack([_rows(known, form) for form in forms])
+    part, values = known.weights.scene, model.differences(rows)
+    if told and known.weights.sums:
+        part, values = known.weights.sums, model.sums(rows)
+    errors = part.times(values) / np.sqrt(part.diagonal) * known.usable
+    costs = 5 * np.log1p(np.square(errors) / 4) / len(known.rows)
+    if told or not model.coherent:
+        return bool((costs[0] - costs[1]).sum() > _BRIEF)
+    # Each form can make the sums constant. The wrong one then leaves an echo of each pattern in
+    # the next. A scene may have one of its own in their signs, so that of all-on must agree.
+    echo = (np.tanh(errors) * np.roll(np.tanh(errors), 1, 2)).sum(1)
+    signs = np.square(echo.sum(1)) / (np.square(echo).sum(1) + 1e-300)
+    after = np.roll(model.all_on[model.places(known.layout.frames)], 1, 1)
+    level = (costs[0] - costs[1])[after].sum()
+    return bool(level > 0 and level + signs[0] - signs[1] > _BRIEF)
+
+
+def _by_pattern(known: Explained, terms: Array) -> Array:
+    """A score's part from each pattern. A still scene repeats its errors, so those add up."""
+    model = known.model
+    patterns = model.places(known.layout.frames)[:, :: model.parts]
+    return np.bincount(patterns.ravel(), terms.reshape(-1, model.steps).sum(1))
+
+
+def _expected(known: Explained) -> Array:
+    """Each reading less its frame's level, (T, M): without sums, as the others predict it."""
+    model, scene = known.model, known.weights.scene
+    values = model.differences(known.rows)
     if not model.balanced:
-        values = model.differences(known.rows)
-        held_out = values - weights.scene.times(values) / weights.scene.diagonal
-        expected = model.from_differences(held_out)
-    low, centre, high = quantiles(expected, 0.02, 0.5, 0.98)
-    before = layout.rows(np.roll(layout.stream(expected.clip(low, high) - centre), 1), 0)
-    # Within a pair, a leak can't be told from two arms that differ.
-    return before * (np.arange(model.count) % model.steps == 0)
+        values = values - scene.times(values) / scene.diagonal
+    return model.from_differences(values - middle(values))
+
+
+def _delayed(known: Explained, rows: Array) -> Array:
+    """By one reading, and at the first of a pair only: within one, a leak is like unequal arms."""
+    layout, model = known.layout, known.model
+    stream = np.roll(layout.stream(rows), 1)
+    trusted = ~known.unknown
+    trusted[0] = False
+    return layout.rows(stream * trusted, 0) * (np.arange(model.count) % model.steps == 0)
 
 
 def _rows(known: Explained, lag: Lag) -> Array:
-    """What `known.rows` would be under another lag."""
-    change = known.undone(lag) - known.undone(known.terms.lag)
-    change[known.terms.flashes] = change[0] = 0
-    return known.rows + known.layout.rows(change, 0)
-
-
-def _cost(known: Explained, lag: Lag) -> float:
-    """A frame's mean −2 log p, from its held-out errors, with the Jacobian of H."""
-    rows = _rows(known, lag) * (1 - lag.share)
-    model, weights = known.model, known.model.fit(rows, known.layout.frames, least_noise(rows))
-    part, values = (weights.sums, model.sums(rows)) if weights.sums else (weights.scene, None)
-    errors = part.times(model.differences(rows) if values is None else values) / part.diagonal
-    sizes = np.log(quantiles(np.square(errors), 0.6, 0.9)).mean(0)[known.usable]
-    return float(sizes.mean()) * errors.shape[1] if len(sizes) else 0.0
+    """What `known.rows` would be under another lag, times 1 − share, which makes it linear."""
+    change = (known.undone(lag) - known.undone(known.terms.lag)) * ~known.unknown
+    return (known.rows + known.layout.rows(change, 0)) * (1 - lag.share)

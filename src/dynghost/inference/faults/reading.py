@@ -21,6 +21,8 @@ def better_reading(models: list[FrameModel], rows: Array, frames: Array) -> int:
 
 def is_negative(model: FrameModel, rows: Array, frames: Array) -> bool:
     """True if the readings (T, M) clearly fall with the light, which no scene can make them do."""
+    seen = (~np.isnan(rows)).sum(1)
+    rows, frames = (each[2 * seen >= seen.max()] for each in (rows, frames))
     values, places = model.differences(rows), model.places(frames)
     low, centre, high = quantiles(values, 0.16, 0.5, 0.84)
     values, spread = np.nan_to_num(values - centre), (high - low)[:, 0] / 2
@@ -28,8 +30,7 @@ def is_negative(model: FrameModel, rows: Array, frames: Array) -> bool:
         level = (values * model.all_on[places]).sum(1)
         clear = abs(level) > np.maximum(3 * _SURE * spread, 0.9 * abs(values).max(1))
         return bool(clear.any() and (level[clear] < 0).all())
-    totals = np.stack([model.modes(row, 1)[:, 0] for row in places[: model.sets]])
-    totals = totals[np.arange(len(rows)) % model.sets]
+    totals = model.modes(places.ravel(), 1).reshape(places.shape)
     means, totals = totals.mean(1), totals - totals.mean(1, keepdims=True)
     if totals.std() > 1e-4 * abs(means).mean():
         norms = np.linalg.norm(totals, axis=1) * np.linalg.norm(values, axis=1) + 1e-300

@@ -13,7 +13,7 @@ import torch
 
 from dynghost.files.arrays import Array
 
-_SLOPES, _KNEES = (0.6, 1.0, 1.4), 14
+_SLOPES = 0.6, 1.0, 1.4
 _HALF_MOMENT = 0.822
 """The mean of √|z| for a standard Gaussian z."""
 
@@ -40,19 +40,23 @@ class Spectrum(ABC):
     The amplitude a, the knee and the slope are the likeliest for each row. A row's level is free.
 
     Args:
-        energies: eⱼ, the variances under the usual prior, (K,).
+        energies: eⱼ, the variances under each of a few priors, (P, K).
         counts: How many coefficients each entry stands for.
     """
 
     exponent = 2.0
     """β of the coefficients' density, exp(−|c|^β). A small one has heavy tails."""
+    knees = 14
 
     def __init__(self, energies: Array, counts: Array | None = None) -> None:
-        self._counts = np.ones(len(energies)) if counts is None else counts
-        ranked = np.sort(np.append(energies[energies > 0], [energies.max() or 1.0] * 2))
-        least = max(ranked[0], 1e-3 * ranked[len(ranked) // 2]) / 4
-        ratios = energies / np.geomspace(least, ranked[-3:][0], _KNEES)[:, None]
-        self._shapes = 1 + np.concatenate([0 * ratios[:1], *(ratios**p for p in _SLOPES)])
+        self._counts = np.ones(energies.shape[1]) if counts is None else counts
+        shapes = [np.zeros((1, energies.shape[1]))]
+        for own in energies:
+            ranked = np.sort(np.append(own[own > 0], [own.max() or 1.0] * 2))
+            least = max(ranked[0], 1e-3 * ranked[len(ranked) // 2]) / 4
+            ratios = own / np.geomspace(least, ranked[-3:][0], self.knees)[:, None]
+            shapes += [ratios**slope for slope in _SLOPES]
+        self._shapes = 1 + np.concatenate(shapes)
         self._weights = (self._counts * self._shapes ** (-self.exponent / 2)).T.copy()
         self._log_dets = (np.log(self._shapes) * self._counts).sum(1)
 
@@ -90,7 +94,7 @@ class Spectrum(ABC):
 class OwnScales(Spectrum):
     """Buckets of coherent patterns: independent, and now and then far larger than expected."""
 
-    exponent = 0.5
+    exponent, knees = 0.5, 7
 
     def power(self, rows: Array) -> Array:
         return np.square(rows - middle(rows))
@@ -119,7 +123,7 @@ class CoarseModes(Spectrum):
         self._vectors = (vectors if wide else centred @ vectors / values.sqrt()).numpy()
         self._squares = np.square(self._vectors).T
         self._rest = len(modes) - 1 - len(values)
-        super().__init__(np.append(values, 0), np.append(np.ones(len(values)), self._rest))
+        super().__init__(np.append(values, 0)[None], np.append(np.ones(len(values)), self._rest))
 
     def power(self, rows: Array) -> Array:
         centred = rows - rows.mean(1, keepdims=True)
@@ -143,7 +147,7 @@ class SlowLevel(Spectrum):
     """The n sums of a frame's pairs: a level that changes slowly, and white noise."""
 
     def __init__(self, count: int) -> None:
-        super().__init__(np.arange(1, count) ** -3.0)
+        super().__init__(np.arange(1, count)[None] ** -3.0)
 
     def power(self, rows: Array) -> Array:
         return np.square(np.abs(_mirrored(rows)[:, 1:-1])) / (2 * rows.shape[1])

@@ -3,19 +3,21 @@
 import numpy as np
 
 from dynghost.files.arrays import Array
-from dynghost.inference.faults.spectra import quantiles
+from dynghost.inference.faults.spectra import middle, quantiles
 from dynghost.inference.faults.terms import Explained
 
 _SUSPECT, _SURE = 5.0, 8.0
 """In deviations of the held-out error. A Gaussian never reaches the second."""
 _ROUNDS = 8
-_IMBALANCE = 0.15
+_IMBALANCE = 0.3
 """How far a pair's sum may follow its difference, as when the two arms differ."""
+_LEAKS = 1.2, 1.2, 0.5, 0.2
+"""The same for this pair and those before it, while there may be a lag that isn't undone."""
 _LEAST_STEPS = 8
 """Of the converter, or photons. A few counts in the dark are no spike."""
 
 
-def find_spikes(known: Explained, step: float) -> Explained:
+def find_spikes(known: Explained, step: float, lag_known: bool) -> Explained:
     """With the spikes found afresh. `step` is the least difference between two readings.
 
     Spikes hide one another, so suspects are taken out until none is left. Each is then judged
@@ -23,9 +25,10 @@ def find_spikes(known: Explained, step: float) -> Explained:
     """
     none = np.empty(0, int)
     had = len(known.terms.spikes) or len(known.terms.flashes)
-    found = plain = known.changed(spikes=none, flashes=none) if had else known
+    dead = _dead(known, step)
+    found = plain = known.changed(spikes=dead, flashes=none) if had or len(dead) else known
     for _ in range(_ROUNDS):
-        if not len(suspects := _suspects(found, step)):
+        if not len(suspects := _suspects(found, step, lag_known)):
             break
         found = _without(found, suspects)
     if found is plain:
@@ -33,17 +36,21 @@ def find_spikes(known: Explained, step: float) -> Explained:
     terms, layout = found.terms, found.layout
     errors = (plain.readings - found.readings) * terms.lag.inverse[0]
     errors[terms.flashes] = (found.undone(terms.lag) - found.light)[terms.flashes]
-    limits = layout.stream(_limits(found, step)[1], np.inf)
+    limits = layout.stream(_limits(found, step, lag_known)[1], np.inf)
     guilty = abs(errors) > limits
+    guilty[dead] = True
     if guilty[terms.spikes].all() and guilty[terms.flashes].all():
         return found
     spikes, flashes = (each[guilty[each]] for each in (terms.spikes, terms.flashes))
     return found.changed(spikes=spikes, flashes=flashes) if len(spikes) + len(flashes) else plain
 
 
-def is_placeholder(readings: Array) -> Array:
-    """True for 0, and for −999, −9999 and their kin, which programs write for a failed reading."""
-    return np.isin(readings, [0, *(1 - 10.0 ** np.arange(3, 8)), -32768])
+def _dead(known: Explained, step: float) -> Array:
+    """Under coherent patterns alone, readings of exactly 0 where noise would never give that."""
+    if not known.blind or not (zeros := known.recorded == 0).any():
+        return np.empty(0, int)
+    low, centre, high = quantiles(known.recorded, 0.16, 0.5, 0.84)
+    return np.flatnonzero(zeros & (abs(centre) > max(3 * (high - low), 1000 * step)))
 
 
 def _errors(known: Explained) -> tuple[Array, Array]:
@@ -53,10 +60,11 @@ def _errors(known: Explained) -> tuple[Array, Array]:
         diagonal = model.from_differences(weights.scene.diagonal, squared=True)
     else:
         diagonal = model.from_sums(weights.sums.diagonal) / model.steps**0.5
-    return known.residual / diagonal, diagonal**-0.5
+    errors = np.where(known.usable, known.residual / diagonal, known.rows - middle(known.rows))
+    return errors, diagonal**-0.5
 
 
-def _limits(known: Explained, step: float) -> tuple[Array, Array]:
+def _limits(known: Explained, step: float, lag_known: bool) -> tuple[Array, Array]:
     """The errors from which a reading is a suspect, and a spike: (T, M) each."""
     model, (errors, deviations) = known.model, _errors(known)
     whole = known.seen.reshape(len(errors), -1, model.steps).all(2).repeat(model.steps, 1)
@@ -68,10 +76,14 @@ def _limits(known: Explained, step: float) -> tuple[Array, Array]:
     low, centre, top = quantiles(known.rows, 0.16, 0.5, 0.84)
     least = np.full_like(sure, _LEAST_STEPS * step)
     if model.steps > 1:
-        runs = abs(known.rows - centre).reshape(len(errors), -1, model.steps)
-        least += _IMBALANCE * 2 * runs.min(2).repeat(model.steps, 1)
+        runs = abs(known.rows - centre).reshape(-1, model.steps).min(1)
+        allowed = np.convolve(runs, [_IMBALANCE] if lag_known else _LEAKS)[: len(runs)]
+        least += allowed.repeat(model.steps).reshape(least.shape)
     elif not model.coherent:
         sure *= np.where(top - low > 0.6 * abs(centre), 2.5, 1)
+    if not known.usable.all():  # Such a frame can only be held against the range of the others.
+        others = known.rows[known.seen & known.usable]
+        sure = np.where(known.usable, sure, 2 * np.ptp(others) if len(others) else np.inf)
     if known.blind:
         least = np.maximum(least, _beyond_any_scene(known, centre))
         return np.maximum(sure, least), np.maximum(sure, least)
@@ -99,9 +111,9 @@ def _beyond_any_scene(known: Explained, centre: Array) -> Array:
     return limits
 
 
-def _suspects(known: Explained, step: float) -> Array:
+def _suspects(known: Explained, step: float, lag_known: bool) -> Array:
     layout, model, steps = known.layout, known.model, known.model.steps
-    errors, limits = abs(_errors(known)[0]), _limits(known, step)[0]
+    errors, limits = abs(_errors(known)[0]), _limits(known, step, lag_known)[0]
     excess = np.where(known.seen & (errors > limits), errors, 0)
     if not excess.any():
         return np.empty(0, int)
@@ -110,10 +122,9 @@ def _suspects(known: Explained, step: float) -> Array:
     if known.terms.lag.share:
         chosen[:, steps:] &= excess[:, :-steps] < 0.5 * excess[:, steps:]
     if steps > 1:  # Of a pair, the one that is the further from what is usual.
-        usual = layout.usual(known.rows)
-        if usual is None:
-            usual = quantiles(known.rows, 0.5)[0] * _even_scene(known)
-        away = abs(known.rows - usual) + 1e6 * layout.rows(is_placeholder(known.recorded), False)
+        away = abs(known.rows - middle(known.rows) * _even_scene(known))
+        if (usual := layout.usual(known.rows)) is not None:
+            away += 3 * abs(known.rows - usual)
         runs = np.where(known.seen, away, -1).reshape(len(away), -1, steps)
         furthest = (runs == runs.max(2, keepdims=True)).reshape(away.shape)
         chosen &= furthest | (not model.balanced)

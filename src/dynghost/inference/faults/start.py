@@ -15,20 +15,23 @@ EVIDENCE = 30.0
 """In −2 log p, what another offset must gain on one frame. By chance the best gains up to 20."""
 _PLAIN = 45.0
 """The gain over noise of a frame that is plainly in step."""
+_ALL_ON = 30.0
+"""The evidence in whether the all-on pattern gives the most light."""
 _AHEAD, _NEAR, _SHORTLIST, _CYCLES = 32, 3, 3, 8
 
 
-def track(model: FrameModel, stream: Array, start: int, told: bool) -> Array:
-    """The offset of each reading, (N,), changing only from one frame's worth to the next.
+def track(model: FrameModel, stream: Array, offsets: Array, told: bool) -> Array:
+    """These offsets, (N,), changed from each frame's worth of readings on where another fits.
 
-    The first is `start`, unless that wasn't `told` and another clearly fits.
+    If the first is `told`, it stays.
     """
-    count, offsets = model.count, np.full(len(stream), start)
+    count, offsets = model.count, offsets.copy()
     windows, window, wait = max(1, round(len(stream) / count)), 0, 1
     anchored, plain, known = told, np.empty(0, bool), 0
     while window < windows:
-        first, offset = max(0, min(window * count, len(stream) - count)), int(offsets[-1])
-        if window >= known + len(plain):
+        first = max(0, min(window * count, len(stream) - count))
+        offset = int(offsets[min(first + count // 2, len(stream) - 1)])
+        if window >= known + len(plain) or offset != offsets[known * count]:
             ahead = stream[first : first + _AHEAD * count]
             plain, known = _in_step(model, ahead, first + offset), window
         if plain[window - known]:
@@ -38,8 +41,8 @@ def track(model: FrameModel, stream: Array, start: int, told: bool) -> Array:
         if better is None:  # Perhaps it is dark, and then it may stay so for long.
             window, wait = window + wait, min(2 * wait, _AHEAD)
             continue
-        jump = (better - offset + model.cycle // 2) % model.cycle - model.cycle // 2
-        offsets[first * anchored :] = offset + jump if anchored else better % model.cycle
+        half = model.cycle // 2
+        offsets[first * anchored :] += (better - offset + half) % model.cycle - half
         anchored, window, wait, plain = True, window + 1, 1, plain[:0]
     return offsets
 
@@ -60,8 +63,11 @@ def best_offset(model: FrameModel, stream: Array, first: int, offset: int) -> in
         )
         rows, frames = _framed(model, readings, begin, others)
         parities = _parities(model, readings[None, begin : begin + count])[0]
-        scores = model.gain(rows, frames) - parities[-(begin + others) % model.steps]
-        scores[1:] -= np.where(_brightest_is_all_on(model, rows, frames, 3)[1:], 0, np.inf)
+        leads = _all_on_leads(model, rows, frames)
+        # Where all-on leads, its pair is whole, even if most of the frame lies beyond a slip.
+        unpaired = (parities - parities.min())[-(begin + others) % model.steps] * (leads <= 0)
+        scores = model.gain(rows, frames) - unpaired
+        scores += _ALL_ON * (leads if leads[0] else leads.clip(max=0))
         if scores.max() > scores[0] + EVIDENCE:
             return int(others[scores.argmax()]) - shift
         if model.gain(rows[:1], frames[:1])[0] > _PLAIN:
@@ -75,10 +81,12 @@ def _in_step(model: FrameModel, readings: Array, place: int) -> Array:
     layout = Layout(model, place, len(readings))
     rows = layout.rows(readings)
     if model.coherent:
-        lit = model.all_on[model.places(layout.frames)].any(1)
-        plain = lit & _brightest_is_all_on(model, rows, layout.frames, 1)
+        plain = _all_on_leads(model, rows, layout.frames) > 0
     else:
-        plain = model.gain(rows, layout.frames) > _PLAIN
+        # With a lag, each reading also holds a faint picture under the pattern before its own.
+        both = np.concatenate([rows, np.roll(rows, model.steps, 1)])
+        own, late = model.gain(both, np.tile(layout.frames, 2)).reshape(2, -1)
+        plain = own > np.maximum(_PLAIN, late)
     if model.balanced:
         parities = _parities(model, rows)
         plain &= parities[:, 0] < parities.min(1) + EVIDENCE
@@ -86,17 +94,24 @@ def _in_step(model: FrameModel, readings: Array, place: int) -> Array:
     return plain[nearest.clip(0, len(plain) - 1)]
 
 
-def _brightest_is_all_on(model: FrameModel, rows: Array, frames: Array, rank: int) -> Array:
+def _all_on_leads(model: FrameModel, rows: Array, frames: Array) -> Array:
     """No scene has negative light, so no coherent pattern gives more than the all-on one.
 
-    False where it gives under 0.6 of the bucket of this `rank`; larger ones may be spikes.
+    Returns:
+        For each row 1 if that holds and it stands out, −1 if it doesn't hold, or else 0.
     """
-    if not model.coherent:
-        return np.ones(len(rows), bool)
-    values, all_on = model.differences(rows), model.all_on[model.places(frames)]
-    sizes = abs(values - quantiles(values, 0.5)[0])
-    own = np.where(all_on, np.nan_to_num(sizes, nan=np.inf), 0).max(1)
-    return ~all_on.any(1) | (own >= 0.6 * np.partition(np.nan_to_num(sizes), -rank)[:, -rank])
+    all_on = model.all_on[model.places(frames)]
+    if not model.coherent or not all_on.any():
+        return np.zeros(len(rows))
+    sizes = model.sizes(rows)
+    usual, ranked = quantiles(sizes, 0.5)[0][:, 0], np.sort(np.nan_to_num(sizes))
+    own = np.where(all_on, sizes, 0).max(1)
+    # One that is lost, dead or spoilt by a spike may have been the largest all the same.
+    away = np.where(rows == 0, np.nan, abs(rows - quantiles(rows, 0.5)[0]))
+    most = np.where(all_on, model.sums(away).repeat(model.parts, 1), 0).max(1)
+    largest = ranked[:, -1 if model.balanced else -2]  # Without sums, it may be a spike.
+    leads = (own >= 0.8 * ranked[:, -1]) & (own > 10 * usual)
+    return leads * 1.0 - (all_on.any(1) & (most + 8 * usual < largest) & (most < 0.9 * largest))
 
 
 def _parities(model: FrameModel, rows: Array) -> Array:
@@ -139,15 +154,15 @@ def _shortlist(model: FrameModel, stream: Array, first: int) -> Array:
         expected = expected - expected.mean(1, keepdims=True)
         expected /= np.linalg.norm(expected, axis=1, keepdims=True) + 1e-300
     else:
-        energies = model.energies + 1e-9 * model.energies.max()
-        expected = np.stack([np.log(energies), model.all_on])
+        logs = np.log(model.energies + 1e-9 * model.energies.max(1, keepdims=True))
+        expected = np.stack([logs.mean(0), model.all_on])
     spectra, offsets = np.fft.rfft(expected), []
     for begin in range(first, first + steps):
         window = stream[begin : begin + min(model.count, model.cycle)]
-        values = model.differences(window[: len(window) // steps * steps])
+        values = model.differences(window := window[: len(window) // steps * steps])
         low, centre, high = quantiles(values, 0.03, 0.5, 0.97)
         if model.coherent:
-            sizes = np.nan_to_num(abs(values - centre))
+            sizes = np.nan_to_num(model.sizes(window[None])[0])
             logs = np.log(sizes + np.median(sizes) / 3 + 1e-300)
             seen = np.stack([logs - logs.mean(), sizes >= np.partition(sizes, -3)[-3]])
         else:

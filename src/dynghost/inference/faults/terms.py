@@ -74,8 +74,13 @@ class Explained:
         self.layout, self.model, self.recorded, self.terms = layout, layout.model, readings, terms
         gaps = np.isnan(readings)
         gaps[terms.spikes] = True
+        self._flashes = terms.flashes
+        # What the amplifier held before the first reading is unknown, so that one is too.
+        if terms.lag.share and self.model.balanced and not gaps[: self.model.steps].any():
+            gaps[0] = terms.lag.brief
+            self._flashes = terms.flashes if gaps[0] else np.union1d(terms.flashes, [0])
         self.unknown = gaps.copy()
-        self.unknown[terms.flashes] = True
+        self.unknown[self._flashes] = True
         self.seen = ~layout.rows(self.unknown, True)
         self.usable = self.seen.mean(1, keepdims=True) >= 1 - _MOST_LOST
         self.readings = readings
@@ -138,7 +143,7 @@ class Explained:
     def _fill(self, gaps: Array) -> None:
         """Minimise lightᵀ Q light over the unknowns, by conjugate gradients."""
         layout, model, weights = self.layout, self.model, self.weights
-        taps, flashes, size = self.terms.lag.inverse, self.terms.flashes, layout.size
+        taps, flashes, size = self.terms.lag.inverse, self._flashes, layout.size
 
         def spread(unknowns: Array) -> Array:
             change = np.zeros(size)

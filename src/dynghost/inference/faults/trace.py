@@ -8,8 +8,6 @@ from dynghost.files.arrays import Array
 from dynghost.inference.faults.frames import FrameModel
 from dynghost.inference.faults.spectra import quantiles
 
-LEAST_SHARE = 0.1
-"""Of its buckets, below which a frame at either end of a trace isn't kept."""
 _NEIGHBOURS = np.array([-1, 1, -2, 2, -3, 3])
 
 
@@ -29,8 +27,8 @@ class Layout:
         frames = np.arange(first // count, (first + size - 1) // count + 1)
         index = frames[:, None] * count + np.arange(count) - first
         own = (index >= 0) & (index < size)
-        shares, single = own.mean(1), model.sets == 1 and size < (1 + LEAST_SHARE) * count
-        kept = [shares.argmax()] if single else shares >= min(LEAST_SHARE, shares.max())
+        single = model.sets == 1 and size <= count
+        kept = [own.mean(1).argmax()] if single else slice(None)
         if model.sets == 1:
             index = index + count * (index < 0) - count * (index >= size)
         present = (index >= 0) & (index < size)
