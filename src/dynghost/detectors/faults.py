@@ -25,7 +25,7 @@ class Faults:
         spikes: The fraction of buckets with a spike of half to twice the RMS bucket.
         dead: How many patterns always read 0.
         drift: The lamp's swing from least to most, as a fraction.
-        hum: The amplitude of the lamp's flicker at the mains' frequency, as a fraction.
+        hum: The amplitude of mains hum, as a fraction of the RMS bucket.
         inverted: The detector's readings fall with the light.
         complements_first: Each complement is shown before its pattern.
     """
@@ -65,7 +65,9 @@ class Faults:
             wave = np.sin(turns * rng.uniform(0.25, 1.5) / light.size + phases[0])
             stream = stream * (1 + self.drift * (wave - wave.mean()) / (np.ptp(wave) or 1))
         if self.hum:
-            stream = stream * (1 + self.hum * np.sin(turns / period + phases[1]))
+            stream = stream + self.hum * np.sqrt(np.mean(stream**2)) * np.sin(
+                turns / period + phases[1]
+            )
         return Lag(self.lag).apply(stream).reshape(light.shape)
 
     def after_detector(self, readings: Array, cycle: int, counting: bool, rng: Generator) -> Array:

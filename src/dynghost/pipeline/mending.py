@@ -132,7 +132,9 @@ class Mender:
             offsets = self._synced(len(stream), fixed := fixed[fixed < len(stream)])
         else:
             offsets = np.full(len(stream), self.start or 0)
-        start = self._other_start(self.model, stream, offsets) if self.model and len(fixed) else None
+        start = (
+            self._other_start(self.model, stream, offsets) if self.model and len(fixed) else None
+        )
         if start is None:
             found = self.find(stream, offsets, fixed)
         else:

@@ -129,7 +129,8 @@ def light_of(schedule: Schedule, scenes: Scenes, index: int, truth: Tensor, timi
     """The buckets (T, M) of sequence `index`, whose whole frames are `truth`, without noise."""
     if timing == "frozen":
         step = schedule.sets * (2**22 // truth[0].numel() + 1)
-        return torch.cat([schedule.forward(part.double()) for part in truth.split(step)])
+        light = torch.cat([schedule.forward(part.double()) for part in truth.split(step)])
+        return light.masked_fill_((light < 0) & (light > -1e-12 * light.abs().max()), 0)
 
     def scene(times: Array) -> Tensor:
         return scenes.at(index, Clock(len(truth), times))

@@ -9,7 +9,7 @@ from dynghost.inference.faults.terms import Explained
 
 _EVIDENCE, _EACH = 28.0, 2.0
 """In −2 log p: what it must gain in all, and on the mean frame."""
-_LEAST, _MOST = 0.003, 0.12
+_LEAST, _MOST = 0.005, 0.12
 """From the lamp's least to its most. A larger change is taken for the scene's."""
 _DEGREE, _COARSE = 8, 9
 _SIZES = 10 ** np.arange(-4, -1.4, 0.5)
@@ -55,7 +55,9 @@ def _evidence(known: Explained, columns: Array, rows: Array) -> tuple[Array, Arr
         weighted = known.witness(columns)
     else:
         columns, rows = model.sums(columns), model.sums(rows)
-        weighted = (columns - columns.mean(2, keepdims=True)) / noise
+        whole = known.whole[:, :: model.steps]
+        means = (columns * whole).sum(2, keepdims=True) / whole.sum(1, keepdims=True).clip(1)
+        weighted = (columns - means) * whole / noise
     return (weighted * rows).sum(2).T, dot(weighted.transpose(1, 0, 2), columns.transpose(1, 2, 0))
 
 

@@ -16,6 +16,7 @@ from dynghost.inference.faults.spectra import (
     SlowLevel,
     Spectrum,
     dot,
+    from_centre,
     quantiles,
 )
 from dynghost.model.cache import Cache
@@ -28,7 +29,7 @@ from dynghost.patterns.steps import mixing
 FEWEST = 24
 """Patterns a frame, or pairs, below which a frame shows no fault."""
 _FLOOR = 1e-4
-"""The least noise that is believed, over the RMS reading. Rounding is no evidence."""
+"""The least noise that is believed, over the mean reading."""
 _LEVEL = 5.0
 """No scene has negative light, so its level is about this many of the prior's deviations."""
 _UPRIGHT = 0.6
@@ -176,9 +177,9 @@ class FrameModel:
         return np.where(np.isnan(values), centre, values)
 
     def sizes(self, rows: Array) -> Array:
-        """How far each difference is from its frame's median; NaN where it can't be trusted."""
+        """How far each difference is from its frame's centre; NaN where it can't be trusted."""
         values = self.differences(rows)
-        sizes = np.where(values == 0, np.nan, abs(values - quantiles(values, 0.5)[0]))
+        sizes = abs(from_centre(values))
         if self.balanced:  # A spike changes the sum as much as the difference.
             sums = self.sums(rows)
             usual = quantiles(sums, 0.5)[0]
@@ -267,5 +268,12 @@ class FrameModel:
 
 
 def least_noise(rows: Array) -> Array:
-    """As a variance, (T, 1), for readings in units that make the brightest about 1."""
-    return np.square(_FLOOR * quantiles(abs(rows), 0.9)[0]) + 1e-24
+    """The variance that is believed at least, (T, 1), for readings (T, M) of up to about 1.
+
+    It is that of rounding, or of half the step between two readings, as for a few photons.
+    """
+    ranked = np.sort(rows)
+    size = np.nan_to_num(abs(ranked)).mean(1, keepdims=True)
+    gaps = np.diff(ranked)
+    steps = np.where(gaps > 0.1 * _FLOOR * size, gaps, np.inf).min(1, keepdims=True)
+    return np.square(np.maximum(_FLOOR * size, np.where(steps < np.inf, steps / 2, 0))) + 1e-24

@@ -13,7 +13,7 @@ _SURE = 12.0
 """A line's power over the mean, beyond the log of the number of frequencies, which chance gives."""
 _SLOWEST = 1.8
 """Cycles a frame. Anything slower is the lamp's drift."""
-_LEAST = 2e-4
+_LEAST, _MOST = 2e-4, 0.3
 """Of the RMS reading."""
 _MOST_LINES, _BAND = 4, 32
 _APART = 3
@@ -33,9 +33,13 @@ def find_hums(known: Explained) -> tuple[Hum, ...]:
     if any(abs(f - hum.frequency) * known.model.count < _APART for f in aliases for hum in hums):
         return hums
     trials = [_fitted(known, Hum(f, 0, flicker)) for f in aliases for flicker in (False, True)]
-    hum = max(trials, key=lambda trial: trial[1])[0]
+    hum = max(trials, key=lambda trial: trial[1] - _SURE * trial[0].flicker)[0]
     size = 1 if hum.flicker else np.sqrt(np.square(known.light).mean())
-    return (*hums, hum) if abs(hum.amplitude) > _LEAST * size else hums
+    if known.blind:  # A scene that moves has lines of its own, but they don't explain so much.
+        calm = known.changed(hums=(*hums, hum))
+        if np.median(abs(calm.surprise)) > 0.7 * np.median(abs(known.surprise)):
+            return hums
+    return (*hums, hum) if _LEAST < abs(hum.amplitude) / size < _MOST else hums
 
 
 def _line(known: Explained) -> float | None:
@@ -73,7 +77,11 @@ def _fitted(known: Explained, hum: Hum) -> tuple[Hum, float]:
     """After a step of Gauss and Newton in its amplitude and frequency, and that step's gain."""
     layout, size = known.layout, known.layout.size
     turns = 2 * np.pi * (np.arange(size) - size / 2)
-    waves = np.exp(1j * hum.frequency * turns) * (known.light if hum.flicker else 1)
+    waves = np.exp(1j * hum.frequency * turns)
+    if hum.flicker and known.model.coherent:  # It would gain by shrinking the large buckets.
+        waves *= layout.stream(np.broadcast_to(middle(known.rows), known.rows.shape))
+    elif hum.flicker:
+        waves *= known.light
     centred = hum.amplitude * np.exp(1j * np.pi * hum.frequency * size)
     columns = np.stack([waves.real, -waves.imag, (1j * turns / size * centred * waves).real])
     change, gain = _regress(known, layout.rows(columns, 0))

@@ -69,7 +69,10 @@ def _root(known: Explained, instrument: Array, lag: Lag) -> tuple[Lag, float]:
     """By Newton's method from this lag; also the score's slope."""
     weights = known.witness(instrument)
     for _ in range(3 if lag.brief else 1):
-        score, further = ((weights * _rows(known, lag._replace(share=lag.share + more))).sum() for more in (0, 0.01))
+        score, further = (
+            (weights * _rows(known, lag._replace(share=lag.share + more))).sum()
+            for more in (0, 0.01)
+        )
         slope = (further - score) / 0.01
         lag = lag._replace(share=lag.share - score / slope if slope < 0 else -1)
         if not lag.reversible:

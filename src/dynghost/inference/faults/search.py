@@ -9,7 +9,7 @@ import numpy as np
 from dynghost.detectors.lag import Lag
 from dynghost.files.arrays import Array
 from dynghost.inference.faults.drift import find_lamp
-from dynghost.inference.faults.frames import FrameModel
+from dynghost.inference.faults.frames import FrameModel, least_noise
 from dynghost.inference.faults.hum import find_hums
 from dynghost.inference.faults.lag import find_lag
 from dynghost.inference.faults.slips import Trace, placed, refine
@@ -20,7 +20,7 @@ from dynghost.inference.faults.trace import Layout
 
 _STRETCH = 2**16
 """Readings that share one lag and one hum. The mains don't keep their phase for long."""
-_NOTCH = 96
+_NOTCH, _MARGIN = 96, 8
 _ROUNDS, _ALIGNMENTS = 7, 4
 
 
@@ -57,8 +57,7 @@ def search(
         fixed: The readings whose offsets are certain.
         lag: Its share, if the user gave it.
     """
-    values = np.unique(stream[:_STRETCH][~np.isnan(stream[:_STRETCH])])
-    step = float(np.diff(values).min()) if len(values) > 1 else np.inf
+    step = 2 * float(least_noise(stream[None, :_STRETCH])[0, 0]) ** 0.5
     repeats = np.append(False, np.diff(stream) == 0)
     repeats &= repeats.mean() < 0.01
     found, earlier = Findings(offsets.copy(), []), Lag(lag or 0)
@@ -94,7 +93,9 @@ def _in_step(
         return explain(Explained(Layout(model, first, len(source)), readings, Terms(lag)))
 
     def tracked(readings: Array, offsets: Array) -> Array:
-        return offsets if fixed[fixed > 0].size else track(model, readings, offsets, bool(len(fixed)))
+        return (
+            offsets if fixed[fixed > 0].size else track(model, readings, offsets, bool(len(fixed)))
+        )
 
     known = explained(offsets := tracked(trace.readings, trace.offsets))
     calmed, terms = _calmed(known, trace, offsets), known.terms
@@ -104,7 +105,9 @@ def _in_step(
             calmed = _calmed(known := explained(offsets := again), trace, again)
     for attempt in range(_ALIGNMENTS):
         unlocked = bool(known.terms.hums) and not attempt
-        better, unsure = refine(model, _notched(calmed, known.terms.hums) if unlocked else calmed, fixed)
+        better, unsure = refine(
+            model, _notched(calmed, known.terms.hums) if unlocked else calmed, fixed
+        )
         if not np.array_equal(better, offsets) or (unsure.any() and not attempt):
             calmed = _calmed(known := explained(offsets := better, unsure), trace, better)
         elif not unlocked:
@@ -134,12 +137,15 @@ def _calmed(known: Explained, trace: Trace, offsets: Array) -> Trace:
     """The readings in their own order again, with the lag, the hum and the drift undone."""
     layout, terms = known.layout, known.terms
     change = known.undone(terms.lag) - known.readings
-    level, hum = np.median(known.light) if terms.hums else 0, np.zeros(layout.size)
+    times = np.arange(-_MARGIN, layout.size + _MARGIN)
+    level, hum = np.median(known.light) if terms.hums else 0, np.zeros(len(times))
     for line in terms.hums:
-        hum += line.wave(layout.size) * (level if line.flicker else 1)
+        hum += line.wave(times) * (level if line.flicker else 1)
     places = np.arange(len(offsets)) + offsets - layout.first
-    readings = trace.readings + (change + hum)[places]
-    return trace._replace(readings=readings, offsets=offsets, hum=hum, origin=layout.first)
+    readings = trace.readings + change[places] + hum[places + _MARGIN]
+    return trace._replace(
+        readings=readings, offsets=offsets, hum=hum, origin=layout.first - _MARGIN
+    )
 
 
 def _notched(trace: Trace, hums: tuple[Hum, ...]) -> Trace:

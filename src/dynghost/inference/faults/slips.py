@@ -18,6 +18,10 @@ _WHOLE = 14.0
 """The evidence in a trace that ends just where a frame does."""
 _MOST = 10.0
 """That one odd sum can cost, so that no spike passes for two slips."""
+_INERTIA = 0.4
+"""A reading, for pairs or coherent patterns. In noise all offsets do as well, and chance would add up."""
+_PICTURE = 22.0
+"""The gain over noise below which a frame predicts nothing."""
 _MOST_STATES = 24
 _UNSURE, _REACH = 5.0, 12
 """Readings within reach of a slip are left out, if it is within this cost of lying beyond them."""
@@ -61,10 +65,21 @@ def refine(model: FrameModel, trace: Trace, fixed: Array) -> tuple[Array, Array]
         early = refine(model, trace.part(0, half), fixed[fixed < half])
         late = refine(model, trace.part(half, len(stream)), fixed[fixed >= half] - half)
         return np.append(early[0], late[0] - half), np.append(early[1], late[1])
-    costs = _costs(model, trace, states)
+    trials, steady = _Trials(model, trace, states), (offsets == offsets[0]).all()
+    costs = np.zeros((len(states), len(stream)))
+    if steady and (model.coherent or model.balanced):
+        costs += _INERTIA * (states != offsets[0])[:, None]
+    if model.balanced:
+        costs += trials.sum_costs()
+        totals = np.cumsum(costs, 1)
+        # Whatever the scene is, a slip upsets the sums.
+        if steady and (np.maximum.accumulate(totals, 1) - totals).max() < _SLIP:
+            return offsets, np.zeros(len(stream), bool)
+    # Without sums, the sizes of coherent buckets are all there is, and stripes belie those.
+    costs += trials.scene_costs() / (2 if steady and model.coherent and not model.balanced else 1)
     costs[:, fixed] += 3 * _SLIP * (states[:, None] != offsets[fixed])
     # To begin otherwise than was thought is a fault too.
-    costs[:, 0] += 0.7 * _SLIP * (states != trace.start)
+    costs[:, 0] += _SLIP * (states != trace.start) * np.where(states == offsets[0], 0.5, 0.8)
     costs[:, -1] -= _WHOLE * ((states + len(stream)) % model.count == 0) * (states != 0)
     path, unsure = _cheapest_path(costs, states, repeats), np.zeros(len(stream), bool)
     for slip in np.flatnonzero(np.diff(path)) + 1:
@@ -84,63 +99,80 @@ def placed(stream: Array, offsets: Array) -> tuple[int, Array]:
     return int(places.min()), source
 
 
-def _costs(model: FrameModel, trace: Trace, states: Array) -> Array:
-    """−2 log p of each reading under each offset, (S, N)."""
-    stream, offsets = trace[:2]
-    first, source = placed(stream, offsets)
-    layout = Layout(model, first, len(source))
-    hum = layout.rows(trace.hum[first - trace.origin :][: len(source)], 0)
-    rows = layout.rows(np.append(stream, np.nan)[source]) - hum
-    shown = layout.rows(np.arange(len(source)), -1)
-    sources = np.where(shown < 0, -(2**40), shown + first) - states[:, None, None]
-    inside = (sources >= 0) & (sources < len(stream))
-    trials = np.where(inside, stream[sources.clip(0, len(stream) - 1)], np.nan) - hum
-    each = _scene_costs(model, layout, rows, model.differences(trials))
-    each = each.reshape(*each.shape[:2], -1, model.parts).sum(-1)
-    if model.balanced:
-        each += _student(model.sums(trials), *_expected_sums(model, rows), _MOST)
-    costs = np.full((len(states), len(stream)), np.nan)
-    shares, kept = each.repeat(model.steps, -1) / model.steps, inside & layout.own
-    costs[np.nonzero(kept)[0], sources[kept]] = shares[kept]
-    # What an offset can't judge is neither for it nor against it.
-    own = costs[np.searchsorted(states, offsets), np.arange(len(stream))]
-    own = np.where(np.isnan(own), np.fmin.reduce(costs), own)
-    return np.nan_to_num(costs - own)
+class _Trials:
+    """Frames of the readings under each of S offsets, and what is expected at their places.
 
+    Costs are −2 log p of each reading under each offset, less that under its own: (S, N).
+    """
 
-def _student(values: Array, mean: Array, deviation: Array, most: float = 2 * _MOST) -> Array:
-    """−2 log p under Student's t, up to `most` over the least."""
-    misfit = 5 * np.log1p(np.square((values - mean) / deviation) / 4)
-    return np.minimum(misfit, most) + 2 * np.log(deviation)
+    def __init__(self, model: FrameModel, trace: Trace, states: Array) -> None:
+        stream, offsets, count = *trace[:2], model.count
+        first, source = placed(stream, offsets)
+        self.model, self.layout = model, Layout(model, first, len(source))
+        hum = trace.hum[first - trace.origin :][: len(source)]
+        self.rows = self.layout.rows(np.append(stream, np.nan)[source] - hum)
+        own = self.layout.frames
+        frames = np.arange(states[0] // count, (states[-1] + len(stream) - 1) // count + 1)
+        frames = frames if model.sets == 1 else own
+        self.nearest = (frames - own[0]).clip(0, len(own) - 1)
+        places = frames[:, None] * count + np.arange(count)
+        self.sources = places - states[:, None, None]
+        self.inside = (self.sources >= 0) & (self.sources < len(stream))
+        readings = np.where(self.inside, stream.take(self.sources, mode="clip"), np.nan)
+        self.readings = readings - trace.hum.take(places - trace.origin, mode="clip")
+        self.own = np.searchsorted(states, offsets), np.arange(len(stream))
 
+    def sum_costs(self) -> Array:
+        """Against the running median, with the scatter in the quieter half of the frame."""
+        sums = self.model.sums(self.rows)
+        beside = np.pad(sums, ((0, 0), (7, 7)), "reflect")
+        mean = quantiles(sliding_window_view(beside, 15, 1), 0.5)[0][..., 0]
+        scatter = quantiles(abs(sums - mean), 0.45)[0] / 0.5
+        deviation = np.sqrt(np.square(scatter) + least_noise(self.rows))
+        return self._by_reading(
+            self._student(self.model.sums(self.readings), mean, deviation, _MOST)
+        )
 
-def _scene_costs(model: FrameModel, layout: Layout, rows: Array, trials: Array) -> Array:
-    """Of the differences `trials`, (S, T, m), against what those of `rows` predict of each."""
-    values, floor = model.tamed(rows, layout.frames), least_noise(rows)
-    precision = model.scene(values, layout.frames, floor)
-    deviation = precision.diagonal**-0.5
-    if not model.coherent:
-        return _student(trials, values - precision.times(values) / precision.diagonal, deviation)
-    centre, all_on = middle(values), model.all_on[model.places(layout.frames)]
-    costs = _student(trials, centre, deviation)
-    top = np.nan_to_num(model.sizes(rows)).max(1, keepdims=True) + np.sqrt(floor)
-    costs = np.where(all_on, _student(abs(trials - centre), top, top / 8), costs)
-    if (usual := layout.usual(values)) is None:
-        return costs
-    # If the scene is slow, the other cycles tell much more. They may be out of step themselves.
-    errors = abs(values - usual)
-    change, noise = (quantiles(sizes, 0.3)[0] / 0.385 for sizes in (errors / deviation, errors))
-    spread = np.sqrt(np.square(change * deviation) + np.square(noise) + floor)
-    with np.errstate(invalid="ignore"):
-        return -2 * np.logaddexp(-costs / 2, -_student(trials, usual, spread) / 2)
+    def scene_costs(self) -> Array:
+        """Of the differences, against what the rest of their frame predicts."""
+        model, layout, trials = self.model, self.layout, self.model.differences(self.readings)
+        values, floor = model.tamed(self.rows, layout.frames), least_noise(self.rows)
+        precision = model.scene(values, layout.frames, floor)
+        deviation = precision.diagonal**-0.5
+        if not model.coherent:
+            mean = values - precision.times(values) / precision.diagonal
+            lit = model.gain(self.rows, layout.frames)[self.nearest, None] > _PICTURE
+            return self._by_reading(self._student(trials, mean, deviation) * lit)
+        centre, all_on = middle(values), model.all_on[model.places(layout.frames)]
+        top = np.nan_to_num(model.sizes(self.rows)).max(1, keepdims=True) + np.sqrt(floor)
+        brightest = self._student(abs(trials - centre[self.nearest]), top, top / 8)
+        costs = np.where(all_on[self.nearest], brightest, self._student(trials, centre, deviation))
+        if (usual := layout.usual(values)) is not None:
+            # If the scene is slow, other cycles tell much more. They may be out of step themselves.
+            errors = abs(values - usual)
+            change, noise = (quantiles(e, 0.3)[0] / 0.385 for e in (errors / deviation, errors))
+            spread = np.sqrt(np.square(change * deviation) + np.square(noise) + floor)
+            slow = np.median(quantiles(errors / deviation, 0.8)[0]) < 1.5
+            if slow or model.balanced:
+                with np.errstate(invalid="ignore"):
+                    costs = -2 * np.logaddexp(-costs / 2, -self._student(trials, usual, spread) / 2)
+        return self._by_reading(costs)
 
+    def _student(self, trials: Array, mean: Array, deviation: Array, most: float = 50) -> Array:
+        """Under Student's t, up to `most` over the least."""
+        mean, deviation = mean[self.nearest], deviation[self.nearest]
+        misfit = 5 * np.log1p(np.square((trials - mean) / deviation) / 4)
+        return np.minimum(misfit, most) + 2 * np.log(deviation)
 
-def _expected_sums(model: FrameModel, rows: Array) -> tuple[Array, Array]:
-    """The running median, and the scatter about it in the quieter half of the frame."""
-    sums = model.sums(rows)
-    beside = np.pad(sums, ((0, 0), (7, 7)), "reflect")
-    mean = quantiles(sliding_window_view(beside, 15, 1), 0.5)[0][..., 0]
-    return mean, np.sqrt(np.square(quantiles(abs(sums - mean), 0.45)[0] / 0.5) + least_noise(rows))
+    def _by_reading(self, each: Array) -> Array:
+        steps = self.model.steps
+        runs = each.reshape(*each.shape[:2], self.model.count // steps, -1).sum(-1)
+        costs = np.full((len(each), len(self.own[0])), np.nan)
+        shares = runs.repeat(steps, -1)[self.inside] / steps
+        costs[np.nonzero(self.inside)[0], self.sources[self.inside]] = shares
+        # What an offset can't judge is neither for it nor against it.
+        own = costs[self.own]
+        return np.nan_to_num(costs - np.where(np.isnan(own), np.fmin.reduce(costs), own))
 
 
 def _cheapest_path(costs: Array, states: Array, repeats: Array) -> Array:

@@ -165,6 +165,12 @@ def middle(rows: Array) -> Array:
     return np.partition(rows, half)[..., half, None]
 
 
+def from_centre(rows: Array) -> Array:
+    """Less the middle of each row's bulk, which lies between the two values that a point gives."""
+    low, high = quantiles(rows, 0.2, 0.8)
+    return rows - (low + high) / 2
+
+
 def quantiles(rows: Array, *shares: float) -> list[Array]:
     """Along the last axis, which is kept, of the values that aren't NaN. 0 if none are."""
     ranked, last = np.sort(rows), (~np.isnan(rows)).sum(-1, keepdims=True) - 1

@@ -67,8 +67,7 @@ def _errors(known: Explained) -> tuple[Array, Array]:
 def _limits(known: Explained, step: float, lag_known: bool) -> tuple[Array, Array]:
     """The errors from which a reading is a suspect, and a spike: (T, M) each."""
     model, (errors, deviations) = known.model, _errors(known)
-    whole = known.seen.reshape(len(errors), -1, model.steps).all(2).repeat(model.steps, 1)
-    sizes = np.where(whole, abs(errors) / deviations, np.nan)
+    sizes = np.where(known.whole, abs(errors) / deviations, np.nan)
     # Sums are Gaussian. The buckets of a few bright points are not, and their tail shows it.
     usual, high, tail = quantiles(sizes, 0.5, 0.7, 0.9 if model.balanced else 0.95)
     scale = np.maximum(usual / 0.674, 0.3)
@@ -78,6 +77,8 @@ def _limits(known: Explained, step: float, lag_known: bool) -> tuple[Array, Arra
     if model.steps > 1:
         runs = abs(known.rows - centre).reshape(-1, model.steps).min(1)
         allowed = np.convolve(runs, [_IMBALANCE] if lag_known else _LEAKS)[: len(runs)]
+        # The sum of a pair with an unknown is only a guess, which drags the others along.
+        least += np.where(known.whole | ~known.usable, 0, abs(errors)).max(1, keepdims=True)
         least += allowed.repeat(model.steps).reshape(least.shape)
     elif not model.coherent:
         sure *= np.where(top - low > 0.6 * abs(centre), 2.5, 1)
@@ -103,18 +104,21 @@ def _beyond_any_scene(known: Explained, centre: Array) -> Array:
     limits = np.where(lit & ~all_on, 1.5 * level, np.inf)
     if known.usual is not None:
         changes = abs(known.surprise)
-        others = layout.usual(changes)
-        assert others is not None
+        others = quantiles(changes.T, min(0.9, 1 - 1 / (len(changes) - 1)))[0].T
         flash = np.where(all_on, changes, 0).max(1, keepdims=True)
         changed = np.maximum(2 * flash, 12 * others).clip(0.1 * level)
-        limits = np.minimum(limits, np.where(all_on, np.inf, changed))
+        steps = abs(np.diff(known.rows, axis=0, prepend=np.nan, append=np.nan))
+        alone = np.minimum(steps[1:], steps[:-1]) > changes / 2  # Unlike both frames beside it.
+        limits = np.minimum(limits, np.where(alone & ~all_on, changed, np.inf))
     return limits
 
 
 def _suspects(known: Explained, step: float, lag_known: bool) -> Array:
     layout, model, steps = known.layout, known.model, known.model.steps
     errors, limits = abs(_errors(known)[0]), _limits(known, step, lag_known)[0]
-    excess = np.where(known.seen & (errors > limits), errors, 0)
+    excess = np.where(
+        np.where(known.usable, known.whole, known.seen) & (errors > limits), errors, 0
+    )
     if not excess.any():
         return np.empty(0, int)
     # A spike drags its frame along, and with a lag the readings after it.

@@ -7,7 +7,7 @@ import numpy as np
 
 from dynghost.files.arrays import Array
 from dynghost.inference.faults.frames import FrameModel, least_noise
-from dynghost.inference.faults.spectra import quantiles
+from dynghost.inference.faults.spectra import from_centre, quantiles
 from dynghost.inference.faults.trace import Layout
 from dynghost.patterns.drawn import Drawn
 
@@ -17,6 +17,8 @@ _PLAIN = 45.0
 """The gain over noise of a frame that is plainly in step."""
 _ALL_ON = 30.0
 """The evidence in whether the all-on pattern gives the most light."""
+_CHANCE = 10.0
+"""Times √pairs: what noise alone can make of the difference between two ways to pair them."""
 _AHEAD, _NEAR, _SHORTLIST, _CYCLES = 32, 3, 3, 8
 
 
@@ -65,9 +67,11 @@ def best_offset(model: FrameModel, stream: Array, first: int, offset: int) -> in
         parities = _parities(model, readings[None, begin : begin + count])[0]
         leads = _all_on_leads(model, rows, frames)
         # Where all-on leads, its pair is whole, even if most of the frame lies beyond a slip.
-        unpaired = (parities - parities.min())[-(begin + others) % model.steps] * (leads <= 0)
+        unpaired = parities[-(begin + others) % model.steps] * (leads <= 0)
         scores = model.gain(rows, frames) - unpaired
         scores += _ALL_ON * (leads if leads[0] else leads.clip(max=0))
+        if model.coherent and model.all_on.any():  # Sizes alone can mislead, as under stripes.
+            scores[1:][((leads[0] >= leads.clip(max=0)) & (unpaired >= unpaired[0]))[1:]] = -np.inf
         if scores.max() > scores[0] + EVIDENCE:
             return int(others[scores.argmax()]) - shift
         if model.gain(rows[:1], frames[:1])[0] > _PLAIN:
@@ -88,8 +92,7 @@ def _in_step(model: FrameModel, readings: Array, place: int) -> Array:
         own, late = model.gain(both, np.tile(layout.frames, 2)).reshape(2, -1)
         plain = own > np.maximum(_PLAIN, late)
     if model.balanced:
-        parities = _parities(model, rows)
-        plain &= parities[:, 0] < parities.min(1) + EVIDENCE
+        plain &= _parities(model, rows)[:, 0] == 0
     nearest = np.round(place / count + np.arange(windows)).astype(int) - layout.frames[0]
     return plain[nearest.clip(0, len(plain) - 1)]
 
@@ -104,10 +107,11 @@ def _all_on_leads(model: FrameModel, rows: Array, frames: Array) -> Array:
     if not model.coherent or not all_on.any():
         return np.zeros(len(rows))
     sizes = model.sizes(rows)
-    usual, ranked = quantiles(sizes, 0.5)[0][:, 0], np.sort(np.nan_to_num(sizes))
+    usual = np.maximum(quantiles(sizes, 0.5)[0], np.sqrt(least_noise(rows)))[:, 0]
+    ranked = np.sort(np.nan_to_num(sizes))
     own = np.where(all_on, sizes, 0).max(1)
     # One that is lost, dead or spoilt by a spike may have been the largest all the same.
-    away = np.where(rows == 0, np.nan, abs(rows - quantiles(rows, 0.5)[0]))
+    away = np.where(rows == 0, np.nan, abs(from_centre(rows)))
     most = np.where(all_on, model.sums(away).repeat(model.parts, 1), 0).max(1)
     largest = ranked[:, -1 if model.balanced else -2]  # Without sums, it may be a spike.
     leads = (own >= 0.8 * ranked[:, -1]) & (own > 10 * usual)
@@ -118,6 +122,7 @@ def _parities(model: FrameModel, rows: Array) -> Array:
     """−2 log p of each row's sums and differences, if a pair begins at reading 0, 1, …: (T, steps).
 
     Both are taken as white noise with heavy tails, as `FrameModel.gain` goes on from that.
+    It is 0 for the best, and for any that chance could have made worse.
     """
     steps, costs = model.steps, np.zeros((len(rows), model.steps))
     length, floor = (rows.shape[1] // steps - 1) * steps, least_noise(rows)
@@ -127,7 +132,7 @@ def _parities(model: FrameModel, rows: Array) -> Array:
             sizes, seen = np.sqrt(np.sqrt(np.square(values) + floor)), ~np.isnan(values)
             mean = np.where(seen, sizes, 0).sum(1) / seen.sum(1).clip(1)
             costs[:, phase] += 4 * values.shape[1] * np.log(mean + 1e-9)
-    return costs
+    return (costs - costs.min(1, keepdims=True) - _CHANCE * (length / steps) ** 0.5).clip(0)
 
 
 def _framed(model: FrameModel, stream: Array, first: int, offsets: Array) -> tuple[Array, Array]:

@@ -30,8 +30,8 @@ class Hum(NamedTuple):
     amplitude: complex
     flicker: bool
 
-    def wave(self, size: int) -> Array:
-        phases = 2 * np.pi * self.frequency * np.arange(size) + np.angle(self.amplitude)
+    def wave(self, times: Array) -> Array:
+        phases = 2 * np.pi * self.frequency * times + np.angle(self.amplitude)
         return abs(self.amplitude) * np.cos(phases)
 
 
@@ -90,7 +90,8 @@ class Explained:
         self.light = self.undone(terms.lag)
         if len(terms.flashes):
             self.light = self.light.copy()
-            self.light[terms.flashes] = self._centres(self.light)[terms.flashes]
+            self.light[terms.flashes] = np.nan
+            self.light = self._centres(self.light)
         self._fit()
         for _ in range(2 * bool(self.unknown.any())):
             self._fill(np.flatnonzero(gaps))
@@ -100,7 +101,9 @@ class Explained:
         terms = replace(self.terms, **changes)  # type: ignore[arg-type]
         newly = np.setdiff1d(terms.spikes, self.terms.spikes)
         guess = self.readings.copy()
-        guess[newly] = self._centres(guess)[newly] if len(newly) else 0
+        if len(newly):
+            guess[newly] = np.nan
+            guess = self._centres(guess)
         return Explained(self.layout, self.recorded, terms, guess)
 
     def undone(self, lag: Lag) -> Array:
@@ -108,7 +111,8 @@ class Explained:
         size, cycle = len(self.readings), self.model.cycle
         light = lag.undo(self.readings, self.readings[cycle - 1 if cycle <= size else 0])
         for hum in self.terms.hums:
-            light = light / (1 + hum.wave(size)) if hum.flicker else light - hum.wave(size)
+            wave = hum.wave(np.arange(size))
+            light = light / (1 + wave) if hum.flicker else light - wave
         return light if self.terms.lamp is None else light / self.terms.lamp
 
     def witness(self, rows: Array) -> Array:
@@ -120,16 +124,29 @@ class Explained:
         """α = Q · light, (T, M), of the part that depends least on the scene."""
         return self.witness(self.surprise) * self.seen
 
+    @cached_property
+    def whole(self) -> Array:
+        """(T, M): True for the readings of the pairs that have no unknown."""
+        steps = self.model.steps
+        return (
+            self.seen if steps == 1 else (self.model.sums(~self.seen * 1.0) == 0).repeat(steps, 1)
+        )
+
     @property
     def blind(self) -> bool:
         """True if nothing in a frame predicts its readings: coherent patterns, with no pairs."""
         return self.model.coherent and not self.model.balanced
 
     def _centres(self, values: Array) -> Array:
-        rows = self.layout.rows(values)
-        usual = self.layout.usual(rows) if self.model.coherent else None
-        centres = np.broadcast_to(quantiles(rows, 0.5)[0], rows.shape) if usual is None else usual
-        return self.layout.stream(centres, float(centres.mean()))
+        """A first guess for those that are NaN."""
+        layout, model, rows = self.layout, self.model, self.layout.rows(values)
+        usual = layout.usual(rows) if self.blind else None
+        guess = np.where(np.isnan(rows), quantiles(rows, 0.5)[0] if usual is None else usual, rows)
+        if model.balanced:
+            missing = model.sums(np.isnan(rows) * 1.0) * model.steps**0.5
+            short = quantiles(model.sums(rows), 0.5)[0] - model.sums(guess)
+            guess += model.from_sums(short * model.steps / missing.clip(1)) * np.isnan(rows)
+        return layout.stream(guess)
 
     def _fit(self) -> None:
         layout = self.layout
