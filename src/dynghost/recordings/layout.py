@@ -31,7 +31,8 @@ def in_frames(
     ):
         whole, notes = in_frames(values.ravel(), name, count)
         return whole, [f"{steps} columns as the steps of each pattern", *notes]
-    if flat and values.size >= count:
+    # A sample or two may have been missed, which the search for faults will place.
+    if flat and values.size >= count - min(2, count // 128):
         frames, rest = divmod(values.size, count)
         if not rest:
             return values.reshape((frames, count) if frames > 1 else count), []

@@ -75,6 +75,10 @@ class FrameModel:
         self._cache = Cache()
 
     @cached_property
+    def without_sums(self) -> "FrameModel":
+        return FrameModel(self.rig, self.steps, False)
+
+    @cached_property
     def searchable(self) -> bool:
         """False for too few patterns, and for a raster scan, whose scene can mimic any fault."""
         if self.count < FEWEST * self.steps:

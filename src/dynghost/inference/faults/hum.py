@@ -29,6 +29,8 @@ def find_hums(known: Explained) -> tuple[Hum, ...]:
         return hums
     # Sums come at a lower rate, so they can't tell a frequency from its aliases.
     steps = known.model.steps if known.model.balanced else 1
+    if steps > 1 and (0.5 - frequency * steps) * known.model.count < 2 * steps:
+        return hums  # Sums that alternate are the patterns' doing.
     aliases = {abs((frequency + k / steps + 0.5) % 1 - 0.5) for k in range(steps)}
     if any(abs(f - hum.frequency) * known.model.count < _APART for f in aliases for hum in hums):
         return hums

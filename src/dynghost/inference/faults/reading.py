@@ -1,16 +1,15 @@
 """Which way the patterns are to be read: in which order, and with which sign."""
 
 import numpy as np
-import torch
 
 from dynghost.files.arrays import Array
+from dynghost.inference.faults.edges import sharpness
 from dynghost.inference.faults.frames import FrameModel
 from dynghost.inference.faults.spectra import middle, quantiles
 
 _EVIDENCE, _SHARE = 25.0, 0.05
 """What another reading must gain on the mean frame: in −2 log p, and as a share of its gain."""
 _AGREEMENT, _LEEWAY = 0.15, 0.05
-_SHUFFLES = 8
 _SURE = 6.0
 """Standard errors."""
 
@@ -20,7 +19,9 @@ def better_reading(models: list[FrameModel], rows: Array, frames: Array) -> int:
     gains = np.array([model.gain(rows, frames).mean() for model in models])
     coherent = all(model.coherent for model in models)
     if coherent and gains[1:].max() > gains[0] - _EVIDENCE:
-        gains += [_sharpness(model, rows, frames) for model in models]
+        gains += [
+            sharpness(model, rows[len(rows) // 2], frames[len(rows) // 2]) for model in models
+        ]
     best = int(gains.argmax())
     if gains[best] - gains[0] < max(_EVIDENCE, _SHARE * gains[best]):
         return 0
@@ -29,27 +30,6 @@ def better_reading(models: list[FrameModel], rows: Array, frames: Array) -> int:
     # Stripes give a few large buckets anywhere, so most of the others must agree too.
     own, other = (_agreement(models[k], rows, frames) for k in (0, best))
     return best if other > max(own - _LEEWAY, _AGREEMENT) else 0
-
-
-def _sharpness(model: FrameModel, rows: Array, frames: Array) -> float:
-    """The evidence in the buckets' signs: those of a picture gather its changes into edges.
-
-    It is −2 log p under a Laplace law of the plain inverse's steps, with random signs less with
-    the true ones.
-    """
-    schedule, frame = model.rig.schedule, len(rows) // 2
-    values = model.tamed(rows, frames)[frame]
-    values = np.where(model.all_on[model.places(frames)[frame]], 0, values - middle(values))
-    signs = np.random.default_rng(0).choice([-1, 1], (_SHUFFLES, len(values)))
-    loads = torch.from_numpy(np.vstack([values, signs * values])).float()
-    pictures = schedule.operator.subset(schedule.numbers(int(frames[frame]), 1)[0]).adjoint(loads)
-    variation = sum(pictures.diff(dim=axis).abs().sum((1, 2)) for axis in (1, 2)) + 1e-30
-    logs = variation.double().log().numpy()
-    gain = logs[1:].mean() - logs[0]
-    # Where a few buckets make the picture, as for stripes, their signs change it by chance.
-    return float(
-        np.clip(gain * min(2 * len(values), abs(gain) / (logs[1:].var() + 1e-12)), 0, None)
-    )
 
 
 def _agreement(model: FrameModel, rows: Array, frames: Array) -> float:

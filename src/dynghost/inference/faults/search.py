@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from dynghost.inference.faults.frames import FrameModel, least_noise
 from dynghost.inference.faults.hum import find_hums
 from dynghost.inference.faults.lag import find_lag
 from dynghost.inference.faults.slips import Trace, placed, refine
+from dynghost.inference.faults.spectra import quantiles
 from dynghost.inference.faults.spikes import find_spikes
 from dynghost.inference.faults.start import track
 from dynghost.inference.faults.terms import Explained, Hum, Terms
@@ -20,6 +22,7 @@ from dynghost.inference.faults.trace import Layout
 
 _STRETCH = 2**16
 """Readings that share one lag and one hum. The mains don't keep their phase for long."""
+_ROUGH = 1.3
 _NOTCH, _MARGIN = 96, 8
 _ROUNDS, _ALIGNMENTS = 7, 4
 
@@ -69,7 +72,11 @@ def search(
         own = offsets[start:stop] + carried + start
         trace = Trace(stream[start:stop], own, repeats[start:stop], int(own[0]), np.empty(0), 0)
         certain = fixed[(fixed >= start) & (fixed < stop)] - start
-        known, own = _in_step(model, trace, certain, lambda k: _explain(k, step, lag), earlier)
+        explain = partial(_explain, step=step, lag=lag)
+        known, own = _in_step(model, trace, certain, explain, earlier)
+        if model.balanced and _sums_are_rough(known):
+            layout = Layout(model.without_sums, known.layout.first, known.layout.size)
+            known = explain(Explained(layout, known.recorded, Terms(Lag(lag or 0))))
         known = find_spikes(known, step, lag_known=True)
         found.offsets[start:stop], earlier = own - start, known.terms.lag
         first, source = placed(trace.readings, own)
@@ -131,6 +138,17 @@ def _explain(known: Explained, step: float, lag: float | None) -> Explained:
         if (change * known.witness(change)).sum(1).mean() < 1:
             break
     return known
+
+
+def _sums_are_rough(known: Explained) -> bool:
+    """True if they vary more than the differences do, so that they witness nothing.
+
+    Micromirrors do that: the finer a pattern, the more of its light is diffracted away.
+    """
+    model, rows = known.model, np.where(known.whole, known.rows, np.nan)
+    sums, differences = np.diff(model.sums(rows)) / 2**0.5, model.differences(rows)
+    rough, smooth = (quantiles(abs(v).ravel(), 0.7)[0] for v in (sums, differences))
+    return bool(rough > _ROUGH * smooth + np.sqrt(least_noise(known.rows)).mean())
 
 
 def _calmed(known: Explained, trace: Trace, offsets: Array) -> Trace:

@@ -6,6 +6,7 @@ A reading's offset is its place in the endless list of patterns, less its place 
 import numpy as np
 
 from dynghost.files.arrays import Array
+from dynghost.inference.faults.edges import sharpness
 from dynghost.inference.faults.frames import FrameModel, least_noise
 from dynghost.inference.faults.spectra import from_centre, quantiles
 from dynghost.inference.faults.trace import Layout
@@ -69,14 +70,31 @@ def best_offset(model: FrameModel, stream: Array, first: int, offset: int) -> in
         # Where all-on leads, its pair is whole, even if most of the frame lies beyond a slip.
         unpaired = parities[-(begin + others) % model.steps] * (leads <= 0)
         scores = model.gain(rows, frames) - unpaired
-        scores += _ALL_ON * (leads if leads[0] else leads.clip(max=0))
-        if model.coherent and model.all_on.any():  # Sizes alone can mislead, as under stripes.
-            scores[1:][((leads[0] >= leads.clip(max=0)) & (unpaired >= unpaired[0]))[1:]] = -np.inf
-        if scores.max() > scores[0] + EVIDENCE:
-            return int(others[scores.argmax()]) - shift
-        if model.gain(rows[:1], frames[:1])[0] > _PLAIN:
+        gain, best = scores[0] + unpaired[0], _best(model, rows, frames, scores, leads, unpaired)
+        if best:
+            return int(others[best]) - shift
+        if gain > _PLAIN:
             break
     return None
+
+
+def _best(
+    model: FrameModel, rows: Array, frames: Array, scores: Array, leads: Array, unpaired: Array
+) -> int:
+    """The first of the rows, unless another is clearly the likelier."""
+    if not (model.coherent and model.all_on.any()):
+        return int(scores.argmax()) * bool(scores.max() > scores[0] + EVIDENCE)
+    # The buckets' sizes alone can mislead, as under stripes. All-on or the pairs must agree.
+    paired = unpaired < unpaired[0]
+    allowed = paired | (leads > leads[0])
+    scores = scores + _ALL_ON * (leads if leads[0] else leads.clip(max=0))
+    best = int(np.where(allowed, scores, -np.inf).argmax())
+    if not allowed.any() or paired[best]:
+        return best * bool(scores[best] > scores[0] + EVIDENCE)
+    # A scene of both signs, such as a field's real part, has no leading all-on, but has edges.
+    own, other = (sharpness(model, rows[k], frames[k]) for k in (0, best))
+    evidence = other - own + (scores[best] - scores[0] if leads[0] else -EVIDENCE)
+    return best * bool(evidence > EVIDENCE and (other > own or model.balanced))
 
 
 def _in_step(model: FrameModel, readings: Array, place: int) -> Array:
@@ -84,8 +102,9 @@ def _in_step(model: FrameModel, readings: Array, place: int) -> Array:
     count, windows = model.count, max(1, round(len(readings) / model.count))
     layout = Layout(model, place, len(readings))
     rows = layout.rows(readings)
-    if model.coherent:
-        plain = _all_on_leads(model, rows, layout.frames) > 0
+    if model.coherent and model.all_on.any():
+        leads = _all_on_leads(model, rows, layout.frames)
+        plain = (leads > 0) | (~model.all_on[model.places(layout.frames)].any(1) & (model.sets > 1))
     else:
         # With a lag, each reading also holds a faint picture under the pattern before its own.
         both = np.concatenate([rows, np.roll(rows, model.steps, 1)])
@@ -112,7 +131,8 @@ def _all_on_leads(model: FrameModel, rows: Array, frames: Array) -> Array:
     own = np.where(all_on, sizes, 0).max(1)
     # One that is lost, dead or spoilt by a spike may have been the largest all the same.
     away = np.where(rows == 0, np.nan, abs(from_centre(rows)))
-    most = np.where(all_on, model.sums(away).repeat(model.parts, 1), 0).max(1)
+    most = np.where(all_on, model.sums(away**2).repeat(model.parts, 1), 0).max(1) ** 0.5
+    most *= model.steps**0.25
     largest = ranked[:, -1 if model.balanced else -2]  # Without sums, it may be a spike.
     leads = (own >= 0.8 * ranked[:, -1]) & (own > 10 * usual)
     return leads * 1.0 - (all_on.any(1) & (most + 8 * usual < largest) & (most < 0.9 * largest))

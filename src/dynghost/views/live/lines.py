@@ -5,6 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ _WORDS = re.compile(
 )
 """Words, a rule, or short names such as b0,b1."""
 _LONGEST_HEADING = 200
+_LEAST_PULSE = 0.8
+"""A sync channel gives 0 and 1, or the volts of a logic level."""
 _RISING = 9
 """Lines such as 10,82 whose first part rises, before that is taken for a time."""
 
@@ -154,6 +157,63 @@ class Lines:
         )
         kind = "whole counts" if self.whole else "numbers"
         return InputError(f"{self.name}: {cause}; send {kind} alone, one or {self.count} a line")
+
+
+class SyncedLines(Lines):
+    """Each line has a bucket and a sync channel, which is high at the first pattern of a cycle.
+
+    A cycle that is short is filled with lost buckets, and one that is long is cut.
+
+    Args:
+        sync: That channel's name in the heading, or its number: 1 or 2.
+        cycle: The buckets of a cycle.
+    """
+
+    def __init__(self, name: str, count: int, whole: bool, sync: str | int, cycle: int) -> None:
+        super().__init__(name, count, whole)
+        self.sync, self.cycle, self.width = str(sync).strip().lower(), cycle, 1
+        self._column = {"1": 0, "2": 1}.get(self.sync)
+        self._early_buckets: list[float] | None = []
+        self._place_in_cycle, self._high, self._top = 0, False, _LEAST_PULSE
+
+    def _take(self, line: str) -> None:
+        cells = [cell.strip('"').lower() for cell in re.split(r" *[,;\t] *| +", line)]
+        if self._early_buckets == [] and _is_heading(line):
+            self.heading += 1
+            self._column = cells.index(self.sync) if self.sync in cells[:2] else self._column
+            return
+        if self._column is None:
+            raise InputError(f"{self.name}: has no column {self.sync!r}; give --sync 1 or 2")
+        bucket = level = None
+        if len(cells) == 2:
+            bucket = self._number(cells[1 - self._column])
+            with suppress(ValueError):
+                level = float(cells[self._column])
+        self.garbled += bucket is None or level is None
+        self._top = max(self._top, level or 0)
+        was, self._high = self._high, (level or 0) > self._top / 2
+        self._add(np.nan if bucket is None else bucket, self._high and not was)
+
+    def _add(self, bucket: float, pulse: bool) -> None:
+        early, place = self._early_buckets, self._place_in_cycle
+        if early is not None and not pulse:
+            early.append(bucket)
+            if len(early) > 3 * self.cycle:
+                raise InputError(
+                    f"{self.name}: no sync pulse in three cycles; "
+                    "send a bucket and the sync level on each line"
+                )
+            return
+        if early is not None:
+            self.pending += [np.nan] * (-len(early) % self.cycle) + early
+        elif pulse and place > 7 * self.cycle / 8:
+            self.pending += [np.nan] * (self.cycle - place)
+        elif pulse and place <= len(self.pending) and place < self.cycle / 8:
+            del self.pending[len(self.pending) - place :]
+        else:
+            pulse = False  # There is none, or it is stray.
+        self.pending.append(bucket)
+        self._early_buckets, self._place_in_cycle = None, (1 if pulse else place + 1) % self.cycle
 
 
 def _is_heading(line: str) -> bool:

@@ -1,0 +1,266 @@
+"""A rig's faults are found and mended, and a recording without any is left alone.
+
+The faults are made here, with SciPy's filter and NumPy's indexing, and not by `simulate`.
+"""
+
+import json
+import pickle
+from functools import cache
+
+import h5py
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+import dynghost
+from dynghost.detectors.lag import Lag
+from dynghost.inference.faults.slips import _cheapest_path
+from dynghost.inference.faults.spectra import CoarseModes
+from dynghost.recordings import Fault
+from dynghost.views.live.lines import SyncedLines
+
+PAIRS, SPECKLE = "hadamard:size=32,count=300,pairs=true", "speckle:size=32,count=300"
+SETS = "hadamard:size=32,count=150,order=video,sets=4,pairs=true"
+
+
+@cache
+def rig(spec, frames=6):
+    made = dynghost.simulate("mixed", spec, snr=66, frames=frames, speed=0.2, seed=4)
+    camera = dynghost.Reconstructor(spec, "gp")
+    return made, camera, error(camera(made.buckets), made)
+
+
+def error(result, made):
+    return np.square(result.frames - made.truth).mean()
+
+
+def kinds(result):
+    return {repair.kind for repair in result.repairs}
+
+
+def put(stream, places, values):
+    stream = stream.copy()
+    stream[places] = values
+    return stream
+
+
+def times(stream):
+    return np.arange(len(stream))
+
+
+FAULTS = {
+    Fault.START: lambda b, m: b[2:],
+    Fault.MISSED: lambda b, m: np.delete(b, 2 * m + 101),
+    Fault.EXTRA: lambda b, m: np.insert(b, 4 * m + 60, b[4 * m + 60]),
+    Fault.LAG: lambda b, m: lfilter([0.75], [1, -0.25], b),
+    Fault.SPIKES: lambda b, m: put(b, [50, m + 7, 3 * m + 200], [-9999, 2 * b.mean(), 0]),
+    Fault.DEAD: lambda b, m: put(b, slice(41, None, m), 0),
+    Fault.DRIFT: lambda b, m: b * (1 + 0.015 * np.sin(2 * np.pi * times(b) / m / 1.7)),
+    Fault.HUM: lambda b, m: b + 0.01 * b.mean() * np.sin(times(b) / 3.1),
+    Fault.INVERTED: lambda b, m: -b,
+}
+
+
+@pytest.mark.parametrize("spec", [PAIRS, SPECKLE])
+@pytest.mark.parametrize("kind", FAULTS, ids=lambda kind: kind.name)
+def test_each_fault_is_named_and_mended(spec, kind):
+    made, camera, plain = rig(spec)
+    stream = FAULTS[kind](made.buckets.ravel(), camera.schedule.count)
+    given = stream.copy()
+    result = camera(stream)
+    assert kinds(result) == {kind}
+    assert error(result, made) < 1.3 * plain
+    assert not result.doubts
+    assert np.array_equal(stream, given)
+
+
+@pytest.mark.parametrize("spec", [PAIRS, SPECKLE])
+def test_all_faults_together(spec):
+    made, camera, plain = rig(spec)
+    stream = made.buckets.ravel()
+    order = "DRIFT", "HUM", "LAG", "SPIKES", "DEAD", "EXTRA", "MISSED", "START", "INVERTED"
+    for name in order:
+        stream = FAULTS[Fault[name]](stream, camera.schedule.count)
+    result = camera(stream)
+    assert kinds(result) == set(FAULTS)
+    assert error(result, made) < 2 * plain
+    (slip,) = (repair for repair in result.repairs if repair.kind is Fault.MISSED)
+    assert slip.frames == range(2, 3)
+    raw = dynghost.reconstruct(stream, spec, "gp", as_recorded=True)
+    assert not raw.repairs
+    assert error(raw, made) > 20 * plain
+
+
+@pytest.mark.parametrize("spec", [PAIRS, SPECKLE, "hadamard:size=32,count=300"])
+@pytest.mark.parametrize("start", [1, 2, 177])
+def test_a_single_frame_may_start_anywhere(spec, start):
+    made, camera, plain = rig(spec, 1)
+    result = camera(np.roll(made.buckets[0], -start))
+    assert [(r.kind, r.detail) for r in result.repairs] == [(Fault.START, str(start))]
+    assert error(result, made) == pytest.approx(plain, rel=0.01)
+
+
+def test_a_trace_may_start_in_any_set():
+    made, camera, _ = rig(SETS)
+    result = camera(made.buckets.ravel()[2 * 300 :])
+    assert [r.detail for r in result.repairs] == ["600"]
+    assert np.square(result.frames - made.truth[2:]).mean() < 1.5 * rig(SETS)[2]
+
+
+def test_a_camera_frame_that_is_missing_slips_each_frame():
+    made, _, plain = rig(SPECKLE)
+    patterns = np.concatenate([np.delete(made.patterns, 180, 0), made.patterns[:1, ::-1]])
+    result = dynghost.reconstruct(made.buckets, patterns, "gp")
+    assert Fault.EXTRA in kinds(result)
+    assert error(result, made) < 1.3 * plain
+
+
+@pytest.mark.parametrize("spec", [PAIRS, SPECKLE])
+@pytest.mark.parametrize("filter", [([0.7], [1, -0.3]), ([0.7, 0.3], [1])])
+def test_a_lag_that_is_told_is_undone_in_either_form(spec, filter):
+    made, _, plain = rig(spec)
+    result = dynghost.reconstruct(lfilter(*filter, made.buckets.ravel()), spec, "gp", lag=0.3)
+    assert [r.detail for r in result.repairs] == ["30.0%"]
+    assert error(result, made) < 1.3 * plain
+
+
+def test_what_is_told_serves_any_method_and_is_doubted_if_wrong():
+    made, *_ = rig(SPECKLE, 1)
+    late = np.roll(made.buckets[0], -7)
+    right, told = (
+        dynghost.reconstruct(buckets, SPECKLE, "pinv", **more).frames
+        for buckets, more in ((made.buckets[0], {}), (late, {"start": 7}))
+    )
+    assert np.allclose(right, told, atol=1e-5)
+    assert "starts at pattern 7" in dynghost.reconstruct(late, SPECKLE, "gp", start=3).doubts[0]
+    assert "--gain" in dynghost.reconstruct(-made.buckets, SPECKLE, "gp", gain=1).doubts[0]
+    for wrong in ({"start": 300}, {"start": -1}, {"lag": 1.0}):
+        with pytest.raises(dynghost.InputError, match=next(iter(wrong))):
+            dynghost.reconstruct(late, SPECKLE, "gp", **wrong)
+
+
+@pytest.mark.parametrize("order", ["natural", "sequency", "cake"])
+def test_an_order_is_taken_unless_another_was_asked_for(order):
+    made, _, plain = rig(f"{PAIRS},order={order}", 1)
+    result = rig(PAIRS)[1](made.buckets)
+    assert [(r.kind, r.detail) for r in result.repairs] == [(Fault.ORDER, order)]
+    assert error(result, made) == pytest.approx(plain)
+    asked = dynghost.reconstruct(made.buckets, f"{PAIRS},order=zigzag", "gp")
+    assert not asked.repairs
+    assert f"order={order}" in asked.doubts[0]
+
+
+def test_complements_first_and_patterns_flattened_the_other_way():
+    made, camera, plain = rig(PAIRS)
+    result = camera(made.buckets.reshape(-1, 2)[:, ::-1].ravel())
+    assert kinds(result) == {Fault.COMPLEMENTS}
+    assert error(result, made) == pytest.approx(plain)
+    made, _, plain = rig("speckle:size=24x40,count=300", 2)
+    flat = made.patterns.transpose(0, 2, 1).reshape(300, -1)
+    result = dynghost.reconstruct(made.buckets, flat, "gp", shape="24x40")
+    assert kinds(result) == {Fault.PIXEL_ORDER}
+    assert error(result, made) == pytest.approx(plain)
+    asked = dynghost.reconstruct(made.buckets, flat, "gp", shape="24x40", pixel_order="row")
+    assert "--pixel-order column" in asked.doubts[0]
+
+
+@pytest.mark.parametrize("spec", [PAIRS, SPECKLE, "hadamard:size=32,order=natural", SETS])
+def test_points_stripes_and_flashes_are_no_faults(spec):
+    point, stripes = np.zeros((2, 6, 32, 32))
+    point[range(6), range(3, 9), 20], stripes[..., ::2] = 1, 1
+    flash = rig(PAIRS)[0].truth / 5
+    flash[3] += 0.8 * stripes[3]
+    camera = dynghost.Reconstructor(spec, "gp")
+    for scene in (point, stripes, flash):
+        for snr in (20, 60, None):
+            job = camera.job(dynghost.simulate(scene, spec, snr=snr, lost=0.02).buckets)
+            assert not job.repairs
+            assert not job.warnings
+
+
+@pytest.mark.parametrize("cut", [{}, {"trigger": "clock"}, {"samples_per_pattern": 4}])
+def test_a_sync_pulse_gives_the_start(cut, tmp_path):
+    made, *_ = rig(SPECKLE)
+    each = 4 if cut else 1
+    samples = np.arange(made.buckets.size * each)
+    columns = {"volts": made.buckets.repeat(each), "cycle": 3.3 * (samples % (300 * each) < 2)}
+    columns |= {"clock": samples % each < 1} if "trigger" in cut else {}
+    table = np.column_stack([*columns.values()])[100 * each + each // 2 :]
+    np.savetxt(file := tmp_path / "scope.csv", table, "%.8g", ",", header=",".join(columns))
+    result = dynghost.reconstruct(file, SPECKLE, "pinv", sync="cycle", **cut)
+    assert [r.detail for r in result.repairs] == ["101" if cut else "100"]
+    plain = dynghost.reconstruct(made.buckets, SPECKLE, "pinv").frames
+    assert np.allclose(result.frames[1:], plain[1:], atol=1e-3)
+
+
+def test_live_lines_follow_the_sync_pulse():
+    places = np.delete(np.arange(7, 16 * 4), 30)
+    text = "volts,cycle\n" + "".join(f"{place},{5 * (place % 16 == 0)}\n" for place in places)
+    rows = SyncedLines("rig", 16, False, "Cycle", 16).feed(text.encode())
+    assert np.isnan(rows[0, :7]).all()
+    assert rows[1:, 0].tolist() == [16, 32, 48]
+    with pytest.raises(dynghost.InputError, match="no sync pulse"):
+        SyncedLines("rig", 16, False, 2, 16).feed(b"1,0\n" * 60)
+
+
+@pytest.mark.parametrize("spec", [PAIRS, SPECKLE])
+def test_push_mends_as_it_goes(spec):
+    made, camera, _ = rig(spec, 12)
+    count = camera.schedule.count
+    stream = np.delete(lfilter([0.8], [1, -0.2], made.buckets.ravel()), 5 * count + 90)[2:]
+    stream[8 * count + 30] = -9999
+    errors = []
+    for rows in (made.buckets[:11], stream[: 11 * count].reshape(11, count)):
+        camera.reset()
+        frames = np.stack([camera.push(row).frames for row in rows])
+        errors.append(np.square(frames - made.truth[:11])[1:].mean())
+    assert errors[1] < 1.3 * errors[0]
+    assert [r.kind.name for r in camera.repairs] == ["START", "LAG", "MISSED", "SPIKES"]
+
+
+def test_the_command_says_each_repair_and_stores_it(command, tmp_path):
+    recording, output = tmp_path / "faulty.h5", tmp_path / "frames.h5"
+    faults = "--start 2 --lag 0.2 --missed 1 --spikes 0.002 --hum 0.01 --sequences 2 --frames 4"
+    command("simulate", "mixed", "--patterns", PAIRS, "--snr", 66, *faults.split(), "-o", recording)
+    status, out, _ = command("reconstruct", recording, "--method", "gp", "-o", output)
+    assert status == 0
+    with h5py.File(output) as file:
+        stored = json.loads(file.attrs["settings"])["repairs"]
+        assert file["frames"].shape == (2, 4, 32, 32)
+    assert out.splitlines()[1:] == [f"Repaired: {repair['sentence']}" for repair in stored]
+    second = {repair["kind"] for repair in stored if repair["sequence"] == 1}
+    assert second == {"start", "lag", "missed", "spikes", "hum"}
+    result = pickle.loads(pickle.dumps(dynghost.reconstruct(recording, method="gp")))
+    assert [repair.as_json() for repair in result.repairs] == stored
+
+
+@pytest.mark.parametrize("lag", [Lag(0.3), Lag(0.3, brief=True)])
+def test_a_lag_is_scipys_filter_and_can_be_undone(lag):
+    light = np.append(0, np.random.default_rng(0).random(50))
+    expected = lfilter(*(([0.7, 0.3], [1]) if lag.brief else ([0.7], [1, -0.3])), light)
+    assert np.allclose(lag.apply(light), expected)
+    assert np.allclose(lag.undo(expected, 0), light, atol=1e-6)
+
+
+def test_the_precision_of_coarse_modes_is_the_textbook_one():
+    modes = np.random.default_rng(0).normal(size=(30, 8))
+    centred = modes - modes.mean(0)
+    variances = np.append(np.linalg.eigvalsh(centred.T @ centred), 0)[None] + 0.5
+    expected = np.linalg.inv(centred @ centred.T + 0.5 * np.eye(30) + 1e7)  # A free level.
+    found = CoarseModes(modes).precision(variances)
+    assert np.allclose(found.times(np.eye(30)[:, None])[:, 0], expected, atol=1e-5)
+    assert np.allclose(found.diagonal[0], expected.diagonal(), atol=1e-5)
+
+
+def test_the_path_of_offsets_is_the_cheapest():
+    rng, states = np.random.default_rng(0), np.array([-1, 0, 1, 5])
+    jumps = states[:, None] - states  # To, from.
+    penalties = np.select([jumps == 0, jumps == 1, jumps == -1], [0, 26, 38], 52)
+    for _ in range(5):
+        costs = 8 * rng.normal(size=(4, 200))
+        best = costs[:, 0]
+        for column in costs.T[1:]:
+            best = (best + penalties).min(1) + column
+        path = _cheapest_path(costs, states, np.zeros(200, bool))
+        total = costs[path, range(200)].sum() + penalties[path[1:], path[:-1]].sum()
+        assert total == pytest.approx(best.min())
