@@ -102,9 +102,23 @@ def _joined(
     unbroken = abs(steps - chained) < 4 * np.hypot(errors[1:], errors[:-1]) + 0.3 * abs(chained)
     # If the level runs on from frame to frame, it may be that of a scene that moves all the time.
     swing = 2 * np.sqrt(np.square(coefficients).sum(1))
-    if unbroken.mean() >= 0.5 and 2 * np.median(_change(known)) > np.median(swing):
+    moving = unbroken.mean() >= 0.5 and 2 * np.median(_change(known)) > np.median(swing)
+    if moving and not _frozen(known):
         return None
     return np.append(0, np.cumsum(np.where(unbroken, steps, chained)))
+
+
+def _frozen(known: Explained) -> bool:
+    """True if the scene clearly doesn't change within frames as it does between them."""
+    model = known.model
+    if model.coherent or model.sets > 1:
+        return False
+    values, scene = model.differences(known.rows), known.weights.scene
+    rates = np.gradient(values, axis=0)
+    column = (rates - rates.mean(1, keepdims=True)) * np.linspace(-0.5, 0.5, values.shape[1])
+    weighted = scene.times(column) * known.usable
+    information = (weighted * column).sum()
+    return bool((weighted * values).sum() + 2 * np.sqrt(information) < 0.6 * information)
 
 
 def _change(known: Explained) -> Array:

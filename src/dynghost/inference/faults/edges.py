@@ -16,7 +16,7 @@ def sharpness(model: FrameModel, row: Array, frame: int) -> float:
     It is −2 log p under a Laplace law of the plain inverse's steps, with random signs less with
     the true ones.
     """
-    schedule, frames = model.rig.schedule, np.array([frame])
+    schedule, frames = model.schedule, np.array([frame])
     values = model.tamed(row[None], frames)
     values = np.where(model.all_on[model.places(frames)], 0, values - middle(values))[0]
     signs = np.random.default_rng(0).choice([-1, 1], (_SHUFFLES, len(values)))

@@ -59,19 +59,21 @@ class FrameModel:
         rig: Of the patterns that methods see: for pairs, their differences.
         steps: Readings for each pattern: 2 for pairs, and 3 or 4 for phase steps.
         balanced: The steps of every pattern add up to the same light.
+        whole: Take the whole list of patterns as one frame.
 
     Attributes:
         count: Readings a frame, M.
         cycle: Readings after which the patterns repeat.
     """
 
-    def __init__(self, rig: Rig, steps: int, balanced: bool) -> None:
-        self.rig, self.steps, self.balanced, self.sets = rig, steps, balanced, rig.schedule.sets
+    def __init__(self, rig: Rig, steps: int, balanced: bool, whole: bool = False) -> None:
+        self.schedule = schedule = replace(rig.schedule, parts=1, window=None) if whole else rig.schedule
+        self.rig, self.steps, self.balanced, self.sets = rig, steps, balanced, schedule.sets
         weights = mixing(steps).numpy() if steps > 1 else np.ones((1, 1))
         self._mixing = weights / np.linalg.norm(weights, axis=1, keepdims=True)
         self.parts = len(weights)
-        self.count = rig.schedule.count // self.parts * steps
-        self.cycle = rig.schedule.length // self.parts * steps
+        self.count = schedule.count // self.parts * steps
+        self.cycle = schedule.length // self.parts * steps
         self._cache = Cache()
 
     @cached_property
@@ -79,11 +81,15 @@ class FrameModel:
         return FrameModel(self.rig, self.steps, False)
 
     @cached_property
+    def whole_cycle(self) -> "FrameModel":
+        return FrameModel(self.rig, self.steps, self.balanced, whole=True)
+
+    @cached_property
     def searchable(self) -> bool:
         """False for too few patterns, and for a raster scan, whose scene can mimic any fault."""
         if self.count < FEWEST * self.steps:
             return False
-        if isinstance(operator := self.rig.schedule.operator, Fast):
+        if isinstance(operator := self.schedule.operator, Fast):
             return True
         some = operator.typical.take(torch.arange(min(operator.count, 188)))[:, ::3, ::3].double()
         squares = (some - some.mean(0)).square()
@@ -108,7 +114,7 @@ class FrameModel:
             operator = Dense(operator.patterns - some.median(0).values)
         else:
             return None
-        energies, order = [], self.rig.schedule.order
+        energies, order = [], self.schedule.order
         for spectrum in (even.clone(), (even[:, :1] * even[:1]) ** _UPRIGHT):
             spectrum[0, 0] *= _LEVEL**2
             energies.append(operator.energies(spectrum).clamp(min=0))
@@ -123,19 +129,19 @@ class FrameModel:
     def all_on(self) -> Array:
         """True for the patterns of the list whose total light stands out, as all-on's does."""
         if isinstance(self.rig.operator, Drawn):
-            return np.zeros(self.rig.schedule.length, bool)
-        totals = self.modes(np.arange(self.rig.schedule.length), 1)[:, 0]
+            return np.zeros(self.schedule.length, bool)
+        totals = self.modes(np.arange(self.schedule.length), 1)[:, 0]
         away = abs(totals - np.median(totals))
         return away > max(10 * np.median(away), away.max() / 2, 1e-4 * abs(totals).max())
 
     def places(self, frames: Array) -> Array:
         """Where in the list the patterns of these frames (T,) are: (T, m), a pair counting once."""
-        schedule = self.rig.schedule
+        schedule = self.schedule
         return (frames[:, None] * schedule.count + np.arange(schedule.count)) % schedule.length
 
     def modes(self, places: Array, count: int) -> Array:
         """The buckets that the `count` coarsest cosines give under these patterns, (n, count)."""
-        rig, order = self.rig, self.rig.schedule.order
+        rig, order = self.rig, self.schedule.order
         numbers = torch.from_numpy(places) if order is None else order[places]
         if isinstance(rig.operator, Drawn):
             return rig.select(numbers).coarse(count).numpy()
@@ -144,7 +150,7 @@ class FrameModel:
     @cached_property
     def mode_count(self) -> int:
         """As many as can be afforded: for one short list, enough to predict every bucket."""
-        schedule = self.rig.schedule
+        schedule = self.schedule
         if self.sets == 1 and schedule.count <= 640:
             return 3 * schedule.count // 2
         return min(schedule.count // 3, 256, max(48, 2**21 // schedule.length))
@@ -257,7 +263,7 @@ class FrameModel:
     def _by_set(self, frames: Array) -> Iterator[tuple[Array | slice, Spectrum]]:
         turns = frames % self.sets
         for turn in np.unique(turns).tolist() if self.sets > 1 else [0]:
-            size = self.rig.schedule.count * (90 if self.coherent else 2 * self.mode_count)
+            size = self.schedule.count * (90 if self.coherent else 2 * self.mode_count)
             spectrum = self._cache(turn, lambda t=turn: self._spectrum(t), size)  # type: ignore[misc]
             yield np.flatnonzero(turns == turn) if self.sets > 1 else slice(None), spectrum
 

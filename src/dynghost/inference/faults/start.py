@@ -20,7 +20,7 @@ _ALL_ON = 30.0
 """The evidence in whether the all-on pattern gives the most light."""
 _CHANCE = 10.0
 """Times √pairs: what noise alone can make of the difference between two ways to pair them."""
-_AHEAD, _NEAR, _SHORTLIST, _CYCLES = 32, 3, 3, 8
+_AHEAD, _NEAR, _SHORTLIST, _CYCLES, _MOST_SETS = 32, 3, 3, 8, 512
 
 
 def track(model: FrameModel, stream: Array, offsets: Array, told: bool) -> Array:
@@ -28,6 +28,10 @@ def track(model: FrameModel, stream: Array, offsets: Array, told: bool) -> Array
 
     If the first is `told`, it stays.
     """
+    if model.coherent and 0 < 2 * model.all_on.sum() <= model.sets:
+        # Most frames lack the all-on pattern, and fine patterns alone tell little.
+        long = 2 * len(stream) >= model.cycle
+        return track(model.whole_cycle, stream, offsets, told) if long else offsets
     count, offsets = model.count, offsets.copy()
     windows, window, wait = max(1, round(len(stream) / count)), 0, 1
     anchored, plain, known = told, np.empty(0, bool), 0
@@ -47,7 +51,24 @@ def track(model: FrameModel, stream: Array, offsets: Array, told: bool) -> Array
         half = model.cycle // 2
         offsets[first * anchored :] += (better - offset + half) % model.cycle - half
         anchored, window, wait, plain = True, window + 1, 1, plain[:0]
-    return offsets
+    return offsets if told else offsets + count * _sets_ahead(model, stream, int(offsets[0]))
+
+
+def _sets_ahead(model: FrameModel, stream: Array, offset: int) -> int:
+    """Sets that share their coarse patterns look alike, but only the right ones agree on the rest."""
+    order = model.schedule.order
+    if model.sets == 1 or order is None or len(order) == model.rig.operator.count:
+        return 0
+    layout = Layout(model, offset, len(stream := stream[: _CYCLES * model.count]))
+    signs = np.sign(np.nan_to_num(from_centre(model.differences(layout.rows(stream)))))
+    shifts, agreement = np.arange(min(model.sets, _MOST_SETS)), []
+    for shift in shifts:
+        numbers = order.numpy()[model.places(layout.frames + shift)].ravel()
+        sums, counts = np.bincount(numbers, signs.ravel()), np.bincount(numbers)
+        agreement.append((np.square(sums) / counts.clip(1) - (counts > 0)).sum())
+    best = int(np.argmax(agreement))
+    # By chance it varies by about the root of the number of buckets.
+    return best * bool(agreement[best] > agreement[0] + 3 * signs.size**0.5)
 
 
 def best_offset(model: FrameModel, stream: Array, first: int, offset: int) -> int | None:
@@ -103,8 +124,7 @@ def _in_step(model: FrameModel, readings: Array, place: int) -> Array:
     layout = Layout(model, place, len(readings))
     rows = layout.rows(readings)
     if model.coherent and model.all_on.any():
-        leads = _all_on_leads(model, rows, layout.frames)
-        plain = (leads > 0) | (~model.all_on[model.places(layout.frames)].any(1) & (model.sets > 1))
+        plain = _all_on_leads(model, rows, layout.frames) > 0
     else:
         # With a lag, each reading also holds a faint picture under the pattern before its own.
         both = np.concatenate([rows, np.roll(rows, model.steps, 1)])
@@ -171,7 +191,7 @@ def _framed(model: FrameModel, stream: Array, first: int, offsets: Array) -> tup
 
 def _shortlist(model: FrameModel, stream: Array, first: int) -> Array:
     """The offsets at which the readings correlate best with what the patterns let expect."""
-    schedule, steps = model.rig.schedule, model.steps
+    schedule, steps = model.schedule, model.steps
     drawn = isinstance(model.rig.operator, Drawn)  # It would take too long to draw them all.
     length = min(schedule.length, 3 * schedule.count) if drawn else schedule.length
     if model.energies is None:
