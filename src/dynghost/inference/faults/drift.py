@@ -23,10 +23,12 @@ def find_lamp(known: Explained) -> Array | None:
     A frame's mean level is the scene's to choose, so the polynomials are joined end to end.
     """
     layout, model, before = known.layout, known.model, known.terms.lamp
+    if known.blind or (model.steps > 1 and not model.balanced):
+        return None
     low, level, high = quantiles(known.rows, 0.16, 0.5, 0.84)
     # Under signed patterns, and for points, there is no level to go by.
     usable = known.usable & (abs(level) > (1 if model.balanced else 3) * (high - low))
-    if not usable.any() or (model.steps > 1 and not model.balanced) or known.blind:
+    if not usable.any():
         return None
     times = np.where(layout.index < layout.size, layout.index, np.nan)
     begin, end = quantiles(times, 0, 1)

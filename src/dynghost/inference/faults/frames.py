@@ -67,7 +67,9 @@ class FrameModel:
     """
 
     def __init__(self, rig: Rig, steps: int, balanced: bool, whole: bool = False) -> None:
-        self.schedule = schedule = replace(rig.schedule, parts=1, window=None) if whole else rig.schedule
+        self.schedule = schedule = (
+            replace(rig.schedule, parts=1, window=None) if whole else rig.schedule
+        )
         self.rig, self.steps, self.balanced, self.sets = rig, steps, balanced, schedule.sets
         weights = mixing(steps).numpy() if steps > 1 else np.ones((1, 1))
         self._mixing = weights / np.linalg.norm(weights, axis=1, keepdims=True)

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from dynghost.detectors.lag import Lag
+from dynghost.detectors.lag import MOST_LAG, Lag
 from dynghost.files.arrays import Array
+from dynghost.inference.faults.edges import sharpness
+from dynghost.inference.faults.frames import least_noise
 from dynghost.inference.faults.spectra import middle, quantiles
 from dynghost.inference.faults.terms import Explained
 
@@ -11,6 +13,8 @@ _SURE, _LEAST = 5.0, 0.01
 """In standard errors; and the share below which a lag isn't worth a repair."""
 _BRIEF = 10.0
 """In −2 log p: what a brief lag must gain over an RC filter's."""
+_ECHO, _JUDGED = 50.0, 8
+"""The same for a lag that only echoes show, and the frames that are asked."""
 _LARGE = 0.02
 """The share of the readings, at either end, that count as large."""
 
@@ -21,7 +25,7 @@ def find_lag(known: Explained, told: float | None) -> Lag:
     With the earlier reading itself for z, noise that is slow would pass for a lag.
     """
     if told == 0 or known.blind:
-        return Lag(told or 0)
+        return Lag(told) if told is not None else _from_echoes(known)
     expected = _expected(known)
     if told is not None:
         forms = [Lag(told), Lag(told, brief=True)]
@@ -32,6 +36,34 @@ def find_lag(known: Explained, told: float | None) -> Lag:
     if not forms[1].reversible:
         return forms[0]
     return forms[_is_brief(known, forms, told is not None)]
+
+
+def _from_echoes(known: Explained) -> Lag:
+    """For coherent patterns alone: the lag that leaves the buckets smallest, for their sizes.
+
+    A scene's own buckets may echo each other too, so the picture must also get sharper edges.
+    """
+    model, layout, share = known.model, known.layout, known.terms.lag.share
+    if model.steps > 1:
+        return Lag()
+    rows = layout.rows(known.readings, 0)[:_JUDGED]
+    frames, floor = layout.frames[:_JUDGED], least_noise(rows)
+    now, before = (
+        v - middle(v) for v in (rows, layout.rows(np.roll(known.readings, 1), 0)[:_JUDGED])
+    )
+    before *= (known.seen & known.usable & (layout.index > 0))[:_JUDGED]
+    for _ in range(4):  # Least squares, reweighted for Student's t.
+        left = now - share * before
+        weights = model.scene(left, frames, floor).diagonal
+        weights = weights * 5 / (4 + weights * left**2)
+        information = (weights * before**2).sum() + 1e-300
+        share = float((weights * before * now).sum() / information)
+        if not _LEAST < share < MOST_LAG:
+            return Lag()
+    if (evidence := share**2 * information / len(rows)) < _BRIEF:
+        return Lag()
+    without, mended = (sharpness(model, v[-1], frames[-1]) for v in (now, now - share * before))
+    return Lag(share * (mended > without + _BRIEF and evidence + mended - without > _ECHO))
 
 
 def _solved(known: Explained, expected: Array, lag: Lag) -> Lag | None:

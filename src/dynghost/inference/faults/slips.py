@@ -60,12 +60,15 @@ def refine(model: FrameModel, trace: Trace, fixed: Array) -> tuple[Array, Array]
         The offsets, and True for the readings that may lie on either side of a slip.
     """
     stream, offsets, repeats = trace[:3]
-    states = np.unique(np.unique(offsets)[:, None] + np.arange(-2, 3))
+    steady, blind = (offsets == offsets[0]).all(), model.coherent and not model.balanced
+    if steady and blind and len(stream) < 4 * model.cycle:  # There is nothing to compare with.
+        return offsets, np.zeros(len(stream), bool)
+    states = np.unique(np.unique(offsets)[:, None] + ([-1, 0, 1] if steady else [-2, -1, 0, 1, 2]))
     if len(states) > _MOST_STATES and (half := len(stream) // model.count // 2 * model.count):
         early = refine(model, trace.part(0, half), fixed[fixed < half])
         late = refine(model, trace.part(half, len(stream)), fixed[fixed >= half] - half)
         return np.append(early[0], late[0] - half), np.append(early[1], late[1])
-    trials, steady = _Trials(model, trace, states), (offsets == offsets[0]).all()
+    trials = _Trials(model, trace, states)
     costs = np.zeros((len(states), len(stream)))
     if steady and (model.coherent or model.balanced):
         costs += _INERTIA * (states != offsets[0])[:, None]
@@ -76,7 +79,7 @@ def refine(model: FrameModel, trace: Trace, fixed: Array) -> tuple[Array, Array]
         if steady and (np.maximum.accumulate(totals, 1) - totals).max() < _SLIP:
             return offsets, np.zeros(len(stream), bool)
     # Without sums, the sizes of coherent buckets are all there is, and stripes belie those.
-    costs += trials.scene_costs() / (2 if steady and model.coherent and not model.balanced else 1)
+    costs += trials.scene_costs() / (2 if steady and blind else 1)
     costs[:, fixed] += 3 * _SLIP * (states[:, None] != offsets[fixed])
     # To begin otherwise than was thought is a fault too.
     costs[:, 0] += _SLIP * (states != trace.start) * np.where(states == offsets[0], 0.5, 0.8)

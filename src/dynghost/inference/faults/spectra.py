@@ -14,6 +14,7 @@ import torch
 from dynghost.files.arrays import Array
 
 _SLOPES = 0.6, 1.0, 1.4
+_MOST_CLASSES = 2048
 _HALF_MOMENT = 0.822
 """The mean of √|z| for a standard Gaussian z."""
 
@@ -50,9 +51,16 @@ class Spectrum(ABC):
 
     def __init__(self, energies: Array, counts: Array | None = None) -> None:
         self._counts = np.ones(energies.shape[1]) if counts is None else counts
+        self._classes: Array | None = None
+        if counts is None and energies.shape[1] > _MOST_CLASSES:  # Like energies go together.
+            levels = np.round(4 * np.log2(energies / energies.max() + 1e-15)).astype(int)
+            keys = (levels * 256 ** np.arange(len(levels))[:, None]).sum(0)
+            _, firsts, self._classes = np.unique(keys, return_index=True, return_inverse=True)
+            energies, self._counts = energies[:, firsts], np.bincount(self._classes) * 1.0
         shapes = [np.zeros((1, energies.shape[1]))]
         for own in energies:
-            ranked = np.sort(np.append(own[own > 0], [own.max() or 1.0] * 2))
+            ranked = own.repeat(self._counts.astype(int))
+            ranked = np.sort(np.append(ranked[ranked > 0], [own.max() or 1.0] * 2))
             least = max(ranked[0], 1e-3 * ranked[len(ranked) // 2]) / 4
             ratios = own / np.geomspace(least, ranked[-3:][0], self.knees)[:, None]
             shapes += [ratios**slope for slope in _SLOPES]
@@ -80,14 +88,15 @@ class Spectrum(ABC):
         """The likeliest, (T, K)."""
         costs, amplitudes = self._costs(rows, floor)
         best = costs.argmin(1)
-        return self._shapes[best] * amplitudes[np.arange(len(rows)), best, None]
+        variances = self._shapes[best] * amplitudes[np.arange(len(rows)), best, None]
+        return variances if self._classes is None else variances[:, self._classes]
 
     def _costs(self, rows: Array, floor: Array) -> tuple[Array, Array]:
         count, sizes = self._counts.sum(), self.power(rows) + floor
-        if self.exponent == 2:
-            amplitudes = dot(sizes, self._weights) / count
-        else:
-            amplitudes = (dot(np.sqrt(np.sqrt(sizes)), self._weights) / count / _HALF_MOMENT) ** 4
+        sizes = sizes if self.exponent == 2 else np.sqrt(np.sqrt(sizes)) / _HALF_MOMENT
+        if self._classes is not None:
+            sizes = np.stack([np.bincount(self._classes, row) for row in sizes]) / self._counts
+        amplitudes = (dot(sizes, self._weights) / count) ** (2 / self.exponent)
         return count * np.log(amplitudes) + self._log_dets, amplitudes
 
 
