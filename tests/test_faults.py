@@ -102,8 +102,8 @@ def test_a_single_frame_may_start_anywhere(spec, start):
 
 def test_a_trace_may_start_in_any_set():
     made, camera, _ = rig(SETS)
-    result = camera(made.buckets.ravel()[2 * 300 :])
-    assert [r.detail for r in result.repairs] == ["600"]
+    result = camera(made.buckets.ravel()[2 * 300 + 4 :])
+    assert [r.detail for r in result.repairs] == ["604"]
     assert np.square(result.frames - made.truth[2:]).mean() < 1.5 * rig(SETS)[2]
 
 

@@ -84,6 +84,6 @@ class Faults:
         copies[slips[: self.missed]], copies[slips[self.missed :]] = 0, 2
         stream = stream.repeat(copies)
         # A still under one cycle of patterns is the same in the next cycle.
-        rest = stream[: self.start] if size == cycle else []
+        rest = stream[: self.start * (size == cycle)]
         stream = np.concatenate([stream[self.start :], rest, np.full(size, np.nan)])[:size]
         return (-stream if self.inverted else stream).reshape(readings.shape)

@@ -13,8 +13,8 @@ class Kind(Enum):
 
     NO_PICTURE = (
         "these buckets hold no picture under these patterns: shuffled, they fit as well; check "
-        "that the patterns are the right ones and in the right order, and that there was enough "
-        "light"
+        "that the patterns are the right ones and in the right order, that a reference camera is "
+        "in focus and lined up, and that there was enough light"
     )
     OTHER_START = (
         "the buckets fit a trace that starts at pattern {}, and not the start that was given; "
@@ -35,6 +35,11 @@ class Kind(Enum):
     UNSUITED = (
         "this model doesn't suit the scene ({}) and may draw what isn't there; "
         "use another --model or --method gp, or fine-tune it with `dynghost train --from`"
+    )
+    OUT_OF_FOCUS = (
+        "the patterns aren't quite those that lit the scene, or this model doesn't suit the scene "
+        "({}); if they are a reference camera's pictures, check its focus, since a blur of a pixel "
+        "distorts the frames under any method; if not, use another --model or fine-tune this one"
     )
     UNTRAINED = (
         "these buckets are noisier than, or unlike, those that the model was trained on; "

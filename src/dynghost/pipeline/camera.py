@@ -34,9 +34,11 @@ from dynghost.pipeline.live_mending import LiveMender
 from dynghost.pipeline.mending import Mended, Mender
 from dynghost.pipeline.rivals import Rival, rivals_of
 from dynghost.pipeline.vetting import (
+    blame_focus,
     check_buckets,
     check_range,
     far_from_buckets,
+    may_be_photographed,
     saturation,
     unknown,
 )
@@ -126,9 +128,13 @@ class Reconstructor:
             math.copysign(1, gain) if told_sign else None,
             rivals_of(patterns, self.schedule),
         )
+        self._photographed = may_be_photographed(self.schedule)
         self._flat_field: Tensor | None = None
         self._readers: dict[str, Reconstructor] = {}
-        self.reset()
+        self._stream: Stream | None = None
+        self._rival: Rival | None = None
+        self._reader: Reconstructor | None = None
+        self._unseen, self._live = True, LiveMender(self.mender)
         if flat is not None:
             self._flat_field = self._flat_field_of(flat, gain)
 
@@ -231,9 +237,7 @@ class Reconstructor:
 
     def reset(self) -> None:
         """Make the next `push` the first of a new recording."""
-        self._stream: Stream | None = None
-        self._rival: Rival | None = None
-        self._reader: Reconstructor | None = None
+        self._stream = self._rival = self._reader = None
         self._unseen, self._live = True, LiveMender(self.mender)
 
     def job(
@@ -280,7 +284,7 @@ class Reconstructor:
             return unknown(found, far_from_buckets(readings.values))
 
         alone = (self.stills if stills is None else stills) and not self.method.frame_by_frame
-        leading = checked.shape[3 - values.ndim : 2]
+        leading = tuple(checked.shape[3 - values.ndim : 2])
         if values.ndim == 2 and leading == (1,) and len(values) > 1:
             leading = leading[:0]  # One frame and a doubled sample.
         shape = (*leading, *self.schedule.shape)
@@ -360,6 +364,7 @@ class Reconstructor:
         noise = None if found.noise_std is None else found.noise_std / spread
         window = found.window and found.window * (2 if self._steps == 4 else self._steps)
         found = replace(found, noise_std=noise, offset=found.offset / self._factor, window=window)
+        found = blame_focus(found) if self._photographed else found
         field, std = self._flat_field, found.std
         if field is None:
             return found

@@ -13,7 +13,7 @@ from dynghost.errors import InputError
 from dynghost.files.arrays import Array
 from dynghost.methods.base import Estimate
 from dynghost.model.doubts import Doubt, Kind
-from dynghost.patterns import Schedule
+from dynghost.patterns import Dense, Schedule
 
 
 def check_buckets(buckets: Array, name: str, schedule: Schedule, detector: Detector) -> Tensor:
@@ -45,6 +45,20 @@ def unknown(found: Estimate, frames: Tensor) -> Estimate:
     if std is None or not frames.any():
         return found
     return replace(found, std=lambda: std().masked_fill(frames[:, None, None], math.inf))
+
+
+def may_be_photographed(schedule: Schedule) -> bool:
+    """True for written-out patterns of many greys, as a reference camera's pictures are."""
+    operator = schedule.operator
+    return isinstance(operator, Dense) and len(operator.matrix[-1].unique()) > 16
+
+
+def blame_focus(found: Estimate) -> Estimate:
+    """Blurred patterns make a network miss held-out buckets, just as a foreign scene does."""
+    doubts, other = found.doubts, {Kind.UNSUITED: Kind.OUT_OF_FOCUS}
+    return replace(
+        found, doubts=lambda: [d._replace(kind=other.get(d.kind, d.kind)) for d in doubts()]
+    )
 
 
 def saturation(buckets: Tensor, detector: Detector) -> list[str]:

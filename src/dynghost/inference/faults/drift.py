@@ -131,4 +131,8 @@ def _change(known: Explained) -> Array:
         modes = model.modes(places, _COARSE)
         found = np.linalg.lstsq(modes, values)[0]
         shapes.append(found[1:] / (found[0] or 1))
-    return np.sqrt(np.square(np.diff(shapes, axis=0)).mean(1))
+    coarse = np.sqrt(np.square(np.diff(shapes, axis=0)).mean(1))
+    # Fine stripes that pass the frame's edge change its level, and none of those.
+    values = model.differences(known.rows[:64])
+    renewed = np.diff(values, axis=0).std(1) > 0.5 * values[1:].std(1)
+    return np.where(renewed & (model.sets == 1), np.inf, coarse)

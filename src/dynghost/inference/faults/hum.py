@@ -62,12 +62,12 @@ def _line(known: Explained) -> float | None:
     power /= middle(power.T).T + 1e-9 * power.mean() + 1e-300
     levels = np.pad(middle(power)[:, 0], _BAND, constant_values=np.nan)
     sides = quantiles(sliding_window_view(levels, _BAND), 0.5)[0]
-    power = (power / (np.maximum(sides[:teeth], sides[_BAND + 1 :]) + 1e-300)).ravel()
-    power[: math.ceil(_SLOWEST * fine)] = 0
-    peak = int(power.argmax())
+    excess = (power / (np.maximum(sides[:teeth], sides[_BAND + 1 :]) + 1e-300)).ravel()
+    excess[: math.ceil(_SLOWEST * fine)] = 0
+    peak = int(excess.argmax())
     # Few teeth give a poor median, and then chance gives more.
     chance = math.log(len(residual)) + _SURE
-    if power[peak] * math.log(2) < chance * (1 + chance / min(teeth, 3 * _BAND)):
+    if excess[peak] * math.log(2) < chance * (1 + chance / min(teeth, 3 * _BAND)):
         return None
     frequency, beside = peak / (count * fine * steps), np.arange(-8, 9) / (4 * count * fine * steps)
     turns = -2j * np.pi * steps * np.arange(len(residual))
@@ -95,7 +95,7 @@ def _fitted(known: Explained, hum: Hum) -> tuple[Hum, float]:
 def _regress(known: Explained, columns: Array) -> tuple[Array, float]:
     """Generalised least squares on columns (K, T, M): the coefficients, and their gain."""
     if known.usual is not None:  # The other cycles hum too.
-        columns = columns - np.stack([known.layout.usual(column) for column in columns])
+        columns = columns - np.stack([known.layout.usual(column) for column in columns])  # type: ignore[misc]
     weighted = (known.model.weigh(known.weights, columns) * known.usable).reshape(len(columns), -1)
     information = dot(weighted, columns.reshape(len(columns), -1).T)
     score = (weighted * known.surprise.ravel()).sum(1)

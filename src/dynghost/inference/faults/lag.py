@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from dynghost.detectors.lag import MOST_LAG, Lag
+from dynghost.detectors.lag import Lag
 from dynghost.files.arrays import Array
-from dynghost.inference.faults.edges import sharpness
-from dynghost.inference.faults.frames import least_noise
+from dynghost.inference.faults.edges import steps_of
 from dynghost.inference.faults.spectra import middle, quantiles
 from dynghost.inference.faults.terms import Explained
 
@@ -13,8 +12,8 @@ _SURE, _LEAST = 5.0, 0.01
 """In standard errors; and the share below which a lag isn't worth a repair."""
 _BRIEF = 10.0
 """In −2 log p: what a brief lag must gain over an RC filter's."""
-_ECHO, _JUDGED = 50.0, 8
-"""The same for a lag that only echoes show, and the frames that are asked."""
+_ECHO = 50.0
+"""The same for a lag that only its ghost shows."""
 _LARGE = 0.02
 """The share of the readings, at either end, that count as large."""
 
@@ -39,31 +38,25 @@ def find_lag(known: Explained, told: float | None) -> Lag:
 
 
 def _from_echoes(known: Explained) -> Lag:
-    """For coherent patterns alone: the lag that leaves the buckets smallest, for their sizes.
+    """For coherent patterns alone, where a lag lays a ghost over the picture.
 
-    A scene's own buckets may echo each other too, so the picture must also get sharper edges.
+    The share is the one whose removal leaves the fewest edges. That of one frame must be clear.
     """
-    model, layout, share = known.model, known.layout, known.terms.lag.share
-    if model.steps > 1:
+    model, layout = known.model, known.layout
+    frame = -1 - int(known.seen.sum(1)[::-1].argmax())  # The last of the most complete.
+    if model.steps > 1 or not known.usable[frame]:
         return Lag()
-    rows = layout.rows(known.readings, 0)[:_JUDGED]
-    frames, floor = layout.frames[:_JUDGED], least_noise(rows)
-    now, before = (
-        v - middle(v) for v in (rows, layout.rows(np.roll(known.readings, 1), 0)[:_JUDGED])
-    )
-    before *= (known.seen & known.usable & (layout.index > 0))[:_JUDGED]
-    for _ in range(4):  # Least squares, reweighted for Student's t.
-        left = now - share * before
-        weights = model.scene(left, frames, floor).diagonal
-        weights = weights * 5 / (4 + weights * left**2)
-        information = (weights * before**2).sum() + 1e-300
-        share = float((weights * before * now).sum() / information)
-        if not _LEAST < share < MOST_LAG:
-            return Lag()
-    if (evidence := share**2 * information / len(rows)) < _BRIEF:
-        return Lag()
-    without, mended = (sharpness(model, v[-1], frames[-1]) for v in (now, now - share * before))
-    return Lag(share * (mended > without + _BRIEF and evidence + mended - without > _ECHO))
+    both = layout.rows(np.stack([known.readings, np.roll(known.readings, 1)]), 0)[:, frame]
+    both = (both - middle(both)) * (known.seen[frame] & (layout.index[frame] > 0))
+    own, ghost = steps_of(model, both, layout.frames[frame])
+    floor = 0.02 * abs(own).mean() + 1e-30
+
+    def cost(share: float) -> float:
+        return float(4 * model.count * np.log(np.sqrt(abs(own - share * ghost) + floor).mean()))
+
+    share = min(np.arange(0, 0.6, 0.04), key=cost)
+    share = min(np.arange(max(share - 0.04, 0), share + 0.04, 0.002), key=cost) if share else 0
+    return Lag(float(share) if cost(0) - cost(share) > _ECHO else 0)
 
 
 def _solved(known: Explained, expected: Array, lag: Lag) -> Lag | None:

@@ -13,13 +13,13 @@ from dynghost.inference.faults.trace import Layout
 _SLIP = 26.0
 """In −2 log p: the cost of one."""
 _REPEAT, _NO_REPEAT = 20.0, 12.0
-"""The evidence for and against an extra reading, if it is the very same as the last or is not."""
+"""The evidence for and against an extra reading, if it is the same as the last or is not."""
 _WHOLE = 14.0
 """The evidence in a trace that ends just where a frame does."""
 _MOST = 10.0
 """That one odd sum can cost, so that no spike passes for two slips."""
 _INERTIA = 0.4
-"""A reading, for pairs or coherent patterns. In noise all offsets do as well, and chance would add up."""
+"""For each reading that is moved. In noise all offsets do as well, and chance would add up."""
 _PICTURE = 22.0
 """The gain over noise below which a frame predicts nothing."""
 _MOST_STATES = 24
@@ -86,7 +86,7 @@ def refine(model: FrameModel, trace: Trace, fixed: Array) -> tuple[Array, Array]
     costs[:, -1] -= _WHOLE * ((states + len(stream)) % model.count == 0) * (states != 0)
     path, unsure = _cheapest_path(costs, states, repeats), np.zeros(len(stream), bool)
     for slip in np.flatnonzero(np.diff(path)) + 1:
-        near = np.arange(max(1, slip - _REACH), min(len(stream), slip + _REACH + 1))
+        near = np.arange(max(1, int(slip) - _REACH), min(len(stream), int(slip) + _REACH + 1))
         extra = costs[path[slip - 1], near] - costs[path[slip], near]
         totals = np.cumsum(extra) - extra - _REPEAT * repeats[near] * (path[slip] < path[slip - 1])
         possible = near[totals < totals.min() + _UNSURE]

@@ -162,7 +162,7 @@ def _without(known: Explained, suspects: Array) -> Explained:
 
 def _unrest(known: Explained, judge: Explained) -> Array:
     """Each reading's share of −2 log p under `judge`'s precision, (N,)."""
-    model, weights, total = known.model, judge.weights, 0.0
+    model, weights = known.model, judge.weights
     scene = weights.scene.times(model.differences(known.surprise)) ** 2 / weights.scene.diagonal
     total = model.from_differences(scene, squared=True)
     if weights.sums is not None:

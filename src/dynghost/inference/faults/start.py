@@ -55,7 +55,7 @@ def track(model: FrameModel, stream: Array, offsets: Array, told: bool) -> Array
 
 
 def _sets_ahead(model: FrameModel, stream: Array, offset: int) -> int:
-    """Sets that share their coarse patterns look alike, but only the right ones agree on the rest."""
+    """Sets that share their coarse patterns look alike. Only the right ones agree on the rest."""
     order = model.schedule.order
     if model.sets == 1 or order is None or len(order) == model.rig.operator.count:
         return 0
