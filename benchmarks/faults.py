@@ -1,25 +1,27 @@
-"""A rig's faults: what each costs once it is mended, and what the search costs where there is none."""
+"""A rig's faults: what each costs once mended, and what the search costs where there is none."""
 
 import itertools
-import os
+import resource
+import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import torch
 from common import parser, run
-from streams import CLIPS, clip
+from matplotlib.figure import Figure
+from scipy.io import loadmat
+from streams import CLIPS, LOST, WINDOW, clip, held_out_error, predicted
 
 import dynghost
 from dynghost.patterns import load_patterns
+from dynghost.pipeline.reconstruction import read_inputs
 
 RIGS = {
     "Hadamard pairs": "hadamard:size=64,count=600,pairs=true",
     "Speckle": "speckle:size=64,count=400",
 }
-VALIDATION = dict.fromkeys(["pendulum-and-cars.mp4"], (20, 150, 300, 450))
 FRAMES, SNR = 16, 66
 
 
@@ -39,16 +41,17 @@ FAULTS = {
     "Hum of 1%": lambda rng, count: {"hum": 0.01},
     "Inverted": lambda rng, count: {"inverted": True},
 }
-FAULTS["All together"] = lambda rng, count, each=tuple(FAULTS.values()): {
-    name: value for fault in each for name, value in fault(rng, count).items()
+ALONE = tuple(FAULTS.values())
+FAULTS["All together"] = lambda rng, count: {
+    name: value for fault in ALONE for name, value in fault(rng, count).items()
 }
 
 
 def clips(options):
     """Real video, (16, 64, 64) each."""
     if options.split == "validation":
-        (name, starts), folder = *VALIDATION.items(), options.data / "validation"
-        return [clip(folder / name, start, FRAMES, 64) for start in starts]
+        file = options.data / "validation" / "pendulum-and-cars.mp4"
+        return [clip(file, start, FRAMES, 64) for start in (20, 150, 300, 450)]
     return [clip(options.data / "video" / name, start, FRAMES, 64) for name, start in CLIPS.items()]
 
 
@@ -66,15 +69,16 @@ def faulty(scene, spec, seed, then=None, **faults):
 def mended(options):
     kinds = {"still": lambda v: v[[8] * 8], "moving": lambda v: v, "one frame": lambda v: v[8:9]}
     columns = list(itertools.product(RIGS, kinds))
-    yield "MSE over the faultless one's: mean (worst)", *(f"{a}, {b}" for a, b in columns)
+    yield "MSE over the faultless one's: median (worst)", *(f"{a}, {b}" for a, b in columns)
     cameras = {name: dynghost.Reconstructor(spec, options.method) for name, spec in RIGS.items()}
     cases = list(enumerate(clips(options) * options.repeats))
     plain = {
-        (rig, kind, seed): error(cameras[rig](faulty(kinds[kind](v), RIGS[rig], seed)), kinds[kind](v))
+        (rig, kind, seed): error(
+            cameras[rig](faulty(kinds[kind](v), RIGS[rig], seed)), kinds[kind](v)
+        )
         for (rig, kind), (seed, v) in itertools.product(columns, cases)
     }
     for title, fault in FAULTS.items():
-        if not title.startswith(tuple(os.environ.get('ONLY','').split(','))): continue
         cells = []
         for rig, kind in columns:
             camera, ratios = cameras[rig], []
@@ -83,9 +87,7 @@ def mended(options):
                 faults = fault(rng, camera.schedule.count)
                 result = camera(faulty(scene, RIGS[rig], seed, **faults))
                 ratios.append(error(result, scene) / plain[rig, kind, seed])
-                if options.verbose and ratios[-1] > 1.25:
-                    print(title, rig, kind, seed, faults.get('start'), faults.get('lag'), f"{ratios[-1]:.2f}", [(r.kind.name, r.detail[:40]) for r in result.repairs], flush=True)
-            cells.append(f"{np.mean(ratios):.2f} ({max(ratios):.2f})")
+            cells.append(f"{np.median(ratios):.2f} ({max(ratios):.2f})")
         yield title, *cells
 
 
@@ -112,14 +114,16 @@ def plain_scenes(rng, side, frames):
 
     def flash():
         other = (0, drawn("shapes"), stripes())[rng.integers(3)]
-        return (0.2 * drawn("mixed") + 0.8 * (t == frames // 2) * (other + drawn("mixed")) / 2)
+        return 0.2 * drawn("mixed") + 0.8 * (t == frames // 2) * (other + drawn("mixed")) / 2
 
     return {
         "Textures and shapes": lambda: drawn(rng.choice(["mixed", "shapes"])),
         "Points": points,
         "Stripes": stripes,
         "Flashes": flash,
-        "Cuts": lambda: np.where(t < frames // 2, drawn("mixed"), drawn("mixed", seed=int(rng.integers(99)))),
+        "Cuts": lambda: np.where(
+            t < frames // 2, drawn("mixed"), drawn("mixed", seed=int(rng.integers(99)))
+        ),
         "Fades": lambda: drawn("mixed", speed=0.2) * (1 - rng.choice([0.03, 0.9]) * t / frames),
     }
 
@@ -156,30 +160,118 @@ def harmless(options):
             light = {"detector": "spad", "photons": rng.choice([0.5, 5, 100, 3000])}
         more = {"lost": rng.choice([0, 0, 0, 0.05]), "seed": seed}
         more["timing"] = "sequential" if rng.random() < 0.25 and "snr" in light else "frozen"
-        made = dynghost.simulate(scene + 1e-6 * ("photons" in light), spec, **light, **more)
+        made = dynghost.simulate(scene, spec, **light, **more)
         key = spec, light.get("detector", "analog")
         if key not in cameras:
             cameras[key] = dynghost.Reconstructor(spec, options.method, detector=key[1])
         ratio, job = 1.0, cameras[key].job(made.buckets)
         if job.repairs:  # Without one, the buckets go to the method untouched.
-            both = (dynghost.reconstruct(made.buckets, spec, options.method, detector=key[1], as_recorded=off) for off in (False, True))
-            lamp = np.nanmean(made.buckets) / schedule.forward(torch.from_numpy(scene)).mean() / 0.7 if "photons" in light else 1
-            ours, theirs = (error(result, scene * float(lamp)) for result in both)
+            both = (
+                dynghost.reconstruct(made, method=options.method, as_recorded=off)
+                for off in (False, True)
+            )
+            ours, theirs = (error(result, scene) for result in both)
             ratio = ours / theirs
-        if options.verbose and (job.repairs or job.warnings):
-            print(seed, spec, kind, frames, light, more, f"{ratio:.3f}", [(r.kind.name, r.detail[:40]) for r in job.repairs], [w[:60] for w in job.warnings], flush=True)
+        if job.repairs:
+            print(seed, spec, kind, frames, light, more, ratio, *job.repairs, file=sys.stderr)
         tally.setdefault(kind, []).append((bool(job.repairs), ratio))
-    for kind, rows in [*sorted(tally.items()), ("All", sum(tally.values(), []))]:
+    for kind, rows in [*sorted(tally.items()), ("All", [*itertools.chain(*tally.values())])]:
         repaired, ratios = zip(*rows, strict=True)
         yield kind, len(rows), sum(repaired), f"{max(ratios):.3f}"
 
 
+def searching(options):
+    yield "Faultless recording", "CPU seconds of the command", "With `--as-recorded`", "Added"
+    cases = [(spec, frames) for spec in RIGS.values() for frames in (1, 16, 500)]
+    cases += [("hadamard:size=256,pairs=true", 1), ("hadamard:size=128,order=video", 64)]
+    for spec, frames in cases:
+        made = dynghost.simulate("mixed", spec, snr=SNR, frames=frames, speed=0.2)
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(buckets := Path(folder, "buckets.npy"), made.buckets)
+            words = [sys.executable, "-m", "dynghost", "reconstruct", buckets, "--patterns", spec]
+            words += ["--method", options.method, "-o", Path(folder, "frames.npy")]
+            times = [
+                [cpu_seconds(words), cpu_seconds([*words, "--as-recorded"])]
+                for _ in range(options.repeats)
+            ]
+        ours, plain = map(statistics.median, zip(*times, strict=True))
+        yield f"`{spec}`, {frames} frames", f"{ours:.2f}", f"{plain:.2f}", f"{ours / plain - 1:.0%}"
+
+
+def cpu_seconds(words):
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run(words, check=True, capture_output=True)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def found(options):
+    """With no repair, the buckets reach the method as they were, so the error is the same."""
+    yield "Measured set", "Repairs", "Held-out error", "With `--as-recorded`"
+    root = options.data / "measured"
+    blocks = {"patterns": root / "blocks" / "phi_0_10_1089.mat", "shape": "33x33", "stills": True}
+    cases = [(file, blocks) for file in root.glob("blocks/*cs_meas*")]
+    for file in root.glob("photon-counts/*.npy"):
+        side = 16 if "_256_" in file.name else 32
+        cases.append((file, {"patterns": f"hadamard:size={side},order=natural,pairs=true"}))
+    cases += [(f, {"patterns": "hadamard:size=64,order=table"}) for f in root.glob("quantum/*.txt")]
+    for file, column in itertools.product(root.glob("phase-steps/*.csv"), (2, 3, 4)):
+        cases.append((file, {"patterns": "hadamard:size=32,order=natural", "column": column}))
+    for file, how in sorted(cases, key=lambda case: case[0]):
+        repairs = read_inputs(file, method=options.method, **how).job().repairs
+        name = f"{file.parent.name}/{file.stem}" + f", column {how.get('column')}" * (
+            "column" in how
+        )
+        yield name, "; ".join(repairs) or "None", "", ""
+    for file in sorted(root.glob("stream/*.mat")):
+        buckets, size = loadmat(file)["data"].ravel().astype(float), file.stem[-3:]
+        spec = f"stone:size={size},order={file.parent / f'order_{size}.npz'}"
+        kept = np.random.default_rng(0).random(len(buckets)) >= LOST
+        stream, how = np.where(kept, buckets, np.nan), {"method": options.method, "window": WINDOW}
+        repairs, errors = read_inputs(stream, spec, **how).job().repairs, ["", ""]
+        for off in (False, True) if repairs else ():
+            frames = dynghost.reconstruct(stream, spec, as_recorded=off, **how).frames
+            errors[off] = f"{held_out_error(buckets, predicted(frames, spec), kept):.4f}"
+        yield f"stream/{file.stem}", "; ".join(repairs) or "None", *errors
+
+
+def picture(options):
+    """Of the clip whose licence asks only for credit."""
+    yield "MSE", "As recorded", "Mended"
+    video = clip(options.data / "video" / "bigbuckbunny.mp4", 30, 4, 64)
+    pairs, speckle = RIGS.values()
+    cases = {
+        "no fault": (pairs, {}),
+        "--start 2": (pairs, {"start": 2}),
+        "--missed 1": (pairs, {"missed": 1}),
+        "--lag 0.3": (pairs, {"lag": 0.3}),
+        "--spikes 0.003": (pairs, {"spikes": 0.003}),
+        "--dead 1": (pairs, {"dead": 1}),
+        "--complements-first": (pairs, {"complements_first": True}),
+        "order=cake": (f"{pairs},order=cake", {}),
+        "speckle, no fault": (speckle, {}),
+        "--drift 0.03": (speckle, {"drift": 0.03}),
+        "--hum 0.01": (speckle, {"hum": 0.01}),
+        "--inverted": (speckle, {"inverted": True}),
+    }
+    figure = Figure((9, 6.9), layout="constrained")
+    axes = figure.subplots(4, 6).reshape(2, 2, 6).transpose(0, 2, 1).reshape(-1, 2)
+    for (title, (spec, faults)), both in zip(cases.items(), axes, strict=True):
+        scene = video[-1:] if "drift" in faults else video
+        buckets, said = faulty(scene, spec, 1, **faults), spec.removesuffix(",order=cake")
+        results = [dynghost.reconstruct(buckets, said, "gp", as_recorded=o) for o in (True, False)]
+        for panel, result, name in zip(both, results, ("as recorded", "mended"), strict=True):
+            panel.imshow(result.frames[-1], cmap="gray", vmin=0, vmax=1)
+            panel.set(xticks=[], yticks=[], ylabel=name * panel.get_subplotspec().is_first_col())
+        both[0].set_title(title, fontsize=9)
+        yield title, *(f"{error(result, scene):.4f}" for result in results)
+    figure.savefig(options.output / "faults.png", dpi=90)
+
+
 if __name__ == "__main__":
-    PARTS = {f.__name__: f for f in (mended, harmless)}
+    PARTS = {f.__name__: f for f in (mended, harmless, searching, found, picture)}
     arguments = parser(__doc__, PARTS)
     arguments.add_argument("--method", default="gp")
     arguments.add_argument("--split", choices=["test", "validation"], default="test")
     arguments.add_argument("--repeats", type=int, default=3)
     arguments.add_argument("--recordings", type=int, default=300)
-    arguments.add_argument("--verbose", action="store_true")
     run(PARTS, arguments.parse_args())

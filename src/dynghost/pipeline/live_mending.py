@@ -34,9 +34,11 @@ class LiveMender:
     def push(self, light: Array) -> Mended | None:
         """For readings (M,) with the detector undone. None if they are the frame as they are."""
         mender, count, number = self.mender, self._count, self.pushed
+        self.pushed += 1
+        if mender.idle:
+            return None
         self._readings = np.append(self._readings, light)[-self._length :]
         self._offsets = np.append(self._offsets, np.full(count, self._offset))[-self._length :]
-        self.pushed += 1
         past, (stream, unit) = self.pushed * count - len(self._readings), normalised(self._readings)
         if not len(stream):
             return None

@@ -78,6 +78,11 @@ class Mender:
         model = self.rig and self._model_of(self.rig)
         return model if model and model.searchable else None
 
+    @property
+    def idle(self) -> bool:
+        """True if there is to be no search, and the user told of no fault."""
+        return self.model is None and not (self.start or self.lag)
+
     def rival(self, light: Array) -> Rival | None:
         """Another reading of the patterns that the buckets (T, M) clearly fit better."""
         if not (self.rivals and (model := self.model)):
@@ -123,6 +128,8 @@ class Mender:
 
         `sync` is True where a cycle begins. `fewer` lets a last frame go that has become empty.
         """
+        if self.idle and sync is None:
+            return None, []
         stream, unit = normalised(light)
         count, doubts = self.schedule.count, list[Doubt]()
         if not len(stream):

@@ -28,6 +28,7 @@ from dynghost.patterns.steps import mixing
 
 FEWEST = 24
 """Patterns a frame, or pairs, below which a frame shows no fault."""
+_LEAST_WHOLE = 0.45
 _FLOOR = 1e-4
 """The least noise that is believed, over the mean reading."""
 _LEVEL = 5.0
@@ -156,6 +157,10 @@ class FrameModel:
         if self.sets == 1 and schedule.count <= 640:
             return 3 * schedule.count // 2
         return min(schedule.count // 3, 256, max(48, 2**21 // schedule.length))
+
+    def has_enough(self, seen: Array) -> Array:
+        """(T, M) → (T, 1): False for a frame with too few whole pairs to give evidence."""
+        return (self.sums(~seen * 1.0) == 0).mean(1, keepdims=True) >= _LEAST_WHOLE
 
     def differences(self, rows: Array) -> Array:
         """(..., M) → (..., m), with the noise of one reading."""

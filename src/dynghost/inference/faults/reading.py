@@ -10,12 +10,16 @@ from dynghost.inference.faults.spectra import middle, quantiles
 _EVIDENCE, _SHARE = 25.0, 0.05
 """What another reading must gain on the mean frame: in −2 log p, and as a share of its gain."""
 _AGREEMENT, _LEEWAY = 0.15, 0.05
+_MOST_LOST = 0.3
 _SURE = 6.0
 """Standard errors."""
 
 
 def better_reading(models: list[FrameModel], rows: Array, frames: Array) -> int:
     """The first of these, unless the readings (T, M) clearly fit another."""
+    if not (enough := np.isnan(models[0].differences(rows)).mean(1) < _MOST_LOST).any():
+        return 0
+    rows, frames = rows[enough], frames[enough]
     gains = np.array([model.gain(rows, frames).mean() for model in models])
     coherent = all(model.coherent for model in models)
     if coherent and gains[1:].max() > gains[0] - _EVIDENCE:

@@ -170,6 +170,7 @@ class _Trials:
     def _by_reading(self, each: Array) -> Array:
         steps = self.model.steps
         runs = each.reshape(*each.shape[:2], self.model.count // steps, -1).sum(-1)
+        runs = runs * self.model.has_enough(~np.isnan(self.rows))[self.nearest]
         costs = np.full((len(each), len(self.own[0])), np.nan)
         shares = runs.repeat(steps, -1)[self.inside] / steps
         costs[np.nonzero(self.inside)[0], self.sources[self.inside]] = shares

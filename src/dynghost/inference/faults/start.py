@@ -74,6 +74,9 @@ def _sets_ahead(model: FrameModel, stream: Array, offset: int) -> int:
 def best_offset(model: FrameModel, stream: Array, first: int, offset: int) -> int | None:
     """One that suits the frame's worth of readings from `first` on clearly better, if any does."""
     count = model.count
+    seen = ~np.isnan(stream[first : first + count])
+    if not model.has_enough(np.pad(seen, (0, count - len(seen)))[None]):
+        return None
     trials = [(stream, first)]
     cycles = min((len(stream) - first) // count, _CYCLES)
     if model.sets == 1 and cycles > 2:  # Together, they lift a dim scene out of the noise.

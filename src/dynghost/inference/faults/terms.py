@@ -18,8 +18,6 @@ from dynghost.inference.faults.frames import Weights, least_noise
 from dynghost.inference.faults.spectra import quantiles
 from dynghost.inference.faults.trace import Layout
 
-_MOST_LOST = 0.6
-"""Of a frame's readings, beyond which it gives no evidence."""
 _ITERATIONS = 12
 
 
@@ -82,7 +80,7 @@ class Explained:
         self.unknown = gaps.copy()
         self.unknown[self._flashes] = True
         self.seen = ~layout.rows(self.unknown, True)
-        self.usable = self.seen.mean(1, keepdims=True) >= 1 - _MOST_LOST
+        self.usable = self.model.has_enough(self.seen)
         self.readings = readings
         if gaps.any():
             guess = self._centres(np.where(gaps, np.nan, readings)) if guess is None else guess
