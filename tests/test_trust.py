@@ -1,4 +1,4 @@
-"""Faults in part of a recording are named, and where they are."""
+"""Faults in part of a recording that isn't mended are named, and where they are."""
 
 import re
 
@@ -34,7 +34,7 @@ def test_a_glitch_is_named(factor, sets, lost):
     made = dynghost.simulate(
         "shapes", f"{PATTERNS},sets={sets}", snr=50, frames=24, speed=0.3, lost=lost
     )
-    buckets, camera = made.buckets, dynghost.Reconstructor(made.patterns, "gp")
+    buckets, camera = made.buckets, dynghost.Reconstructor(made.patterns, "gp", as_recorded=True)
     assert not camera(buckets).doubts
     buckets[20, 7] *= factor
     assert "bucket 7 of frame 20" in camera(buckets).doubts[-1]
@@ -43,13 +43,13 @@ def test_a_glitch_is_named(factor, sets, lost):
 def test_one_bad_sequence_is_named(made):
     buckets = made.buckets.copy()
     buckets[2] = np.roll(buckets[2], 1, 1)
-    (doubt,) = dynghost.reconstruct(buckets, PATTERNS, "gp").doubts
+    (doubt,) = dynghost.reconstruct(buckets, PATTERNS, "gp", as_recorded=True).doubts
     assert doubt.startswith("in sequence 2, these buckets hold no picture")
 
 
 def test_a_dark_start_is_no_fault_and_a_wrong_one_is_placed(made, monkeypatch):
     monkeypatch.setattr("dynghost.pipeline.job._PIXELS", 1)
-    good, camera = made.buckets[0], dynghost.Reconstructor(PATTERNS, "gp")
+    good, camera = made.buckets[0], dynghost.Reconstructor(PATTERNS, "gp", as_recorded=True)
     rest = np.concatenate([good, good[::-1]] * 2)
     dark = np.random.default_rng(0).normal(0, 1e-3 * good.mean(), (40, 60))
     assert not camera(np.concatenate([dark, rest])).doubts
@@ -68,14 +68,14 @@ def test_push_refuses_what_float32_cannot_hold(made):
 def test_every_sequence_is_checked():
     buckets = dynghost.simulate("shapes", PATTERNS, snr=50, sequences=18).buckets
     buckets[3] = buckets[3][:, np.random.default_rng(0).permutation(60)]
-    (doubt,) = dynghost.reconstruct(buckets, PATTERNS, "gp").doubts
+    (doubt,) = dynghost.reconstruct(buckets, PATTERNS, "gp", as_recorded=True).doubts
     assert doubt.startswith("in sequence 3, these buckets hold no picture")
 
 
 def test_all_of_a_long_recording_is_checked(made):
     buckets = np.tile(np.concatenate([made.buckets[0], made.buckets[0, ::-1]]), (25, 1))
     buckets[700:716] = np.roll(buckets[700:716], 1, 1)
-    doubts = dynghost.reconstruct(buckets, PATTERNS, "gp").doubts
+    doubts = dynghost.reconstruct(buckets, PATTERNS, "gp", as_recorded=True).doubts
     start, stop = map(int, re.search(r"between frames (\d+) and (\d+)", " ".join(doubts)).groups())
     assert 680 <= start <= 700 < stop <= 724
 

@@ -159,11 +159,12 @@ def test_the_picture_does_not_jump_between_windows(cameras):
     assert jumps.max() < 2.5 * np.median(jumps)
 
 
-def test_a_missed_sample_is_called_out_with_its_frames(cameras):
+def test_a_missed_sample_is_called_out_with_its_frames():
+    camera = dynghost.Reconstructor(SPECKLE, "gp", as_recorded=True)
     stream = dynghost.simulate("shapes", SPECKLE, frames=41, snr=45, speed=1).buckets.ravel()
-    (doubt,) = cameras["gp"](np.delete(stream, 24 * 188)[: 40 * 188].reshape(40, 188)).doubts
+    (doubt,) = camera(np.delete(stream, 24 * 188)[: 40 * 188].reshape(40, 188)).doubts
     assert "between frames 16 and 39" in doubt
-    rows, camera = stream[: 40 * 188].reshape(40, 188).copy(), dynghost.Reconstructor(SPECKLE, "gp")
+    rows = stream[: 40 * 188].reshape(40, 188).copy()
     rows[32:] = np.roll(rows[32:], 1, 1)
     assert "between frames 24 and 39" in [camera.push(row) for row in rows][-1].doubts[0]
 

@@ -260,6 +260,7 @@ class Reconstructor:
             reader = self._reading(rival)
             job = reader.job(buckets, stills=stills, times=times, sync=sync, name=name)
             job.repairs.insert(0, rival.repair(range(job.buckets.shape[1])))
+            job.mender = self.mender
             return job
         mended, repairs, warnings = self.mender.mend_all(light, sync, values.ndim == 3)
         warnings = [rival.doubt()] if rival else warnings
@@ -310,7 +311,10 @@ class Reconstructor:
         """One like this, for the patterns read in another way."""
         if rival.name not in self._readers:
             reader = self._readers[rival.name] = Reconstructor(rival.load(), **self._options)
-            reader.sources = self.sources
+            reader.sources, reader.mender = (
+                self.sources,
+                self.mender.reading(rival, reader.schedule),
+            )
         return self._readers[rival.name]
 
     def _flat_field_of(self, flat: Any, gain: float) -> Tensor:

@@ -1,7 +1,7 @@
 """From a trace with a rig's faults to frames of buckets without them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -97,6 +97,11 @@ class Mender:
         rows = layout.rows(np.append(stream, np.nan)[source])
         best = better_reading([model, *self._rival_models], rows, layout.frames)
         return self.rivals[best - 1] if best else None
+
+    def reading(self, rival: Rival, schedule: Schedule) -> "Mender":
+        """One like this, for a rival whose patterns are `schedule`."""
+        rig = self._rival_models[self.rivals.index(rival)].rig
+        return replace(self, schedule=schedule, rig=rig, rivals=())
 
     def mend_all(
         self, light: Array, sync: Array | None, batch: bool
