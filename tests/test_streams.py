@@ -154,10 +154,10 @@ def test_an_interrupted_run_harms_no_earlier_result(long, command, monkeypatch, 
     Path(f"out{suffix}").write_text("earlier")
     solve = Reconstructor.from_readings
 
-    def failing(camera, readings, first, times):
+    def failing(camera, readings, first, *rest):
         if first > 30:
             raise fault
-        return solve(camera, readings, first, times)
+        return solve(camera, readings, first, *rest)
 
     monkeypatch.setattr(Reconstructor, "from_readings", failing)
     status, _, err = command("reconstruct", "r.h5", "--method", "gp", "-o", f"out{suffix}")

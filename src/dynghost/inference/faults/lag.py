@@ -48,15 +48,20 @@ def _from_echoes(known: Explained) -> Lag:
         return Lag()
     both = layout.rows(np.stack([known.readings, np.roll(known.readings, 1)]), 0)[:, frame]
     both = (both - middle(both)) * (known.seen[frame] & (layout.index[frame] > 0))
-    own, ghost = steps_of(model, both, layout.frames[frame])
-    floor = 0.02 * abs(own).mean() + 1e-30
+    if abs(both[1]).max() < 10 * np.median(abs(both[1])):  # Points can be each other's ghosts.
+        return Lag()
+    rest = both * (abs(both[1]) < 0.7 * abs(both[1]).max())
+    steps = steps_of(model, np.vstack([both, rest]), layout.frames[frame])
 
-    def cost(share: float) -> float:
-        return float(4 * model.count * np.log(np.sqrt(abs(own - share * ghost) + floor).mean()))
+    def gain(share: float, own: Array = steps[0], ghost: Array = steps[1]) -> float:
+        floor = 0.02 * abs(own).mean() + 1e-30
+        before, after = (np.sqrt(abs(v) + floor).mean() for v in (own, own - share * ghost))
+        return float(4 * model.count * np.log(before / after))
 
-    share = min(np.arange(0, 0.6, 0.04), key=cost)
-    share = min(np.arange(max(share - 0.04, 0), share + 0.04, 0.002), key=cost) if share else 0
-    return Lag(float(share) if cost(0) - cost(share) > _ECHO else 0)
+    share = max(np.arange(0, 0.6, 0.04), key=gain)
+    share = max(np.arange(max(share - 0.04, 0), share + 0.04, 0.002), key=gain) if share else 0
+    # Stripes can be the ghost of all-on, so the other buckets must show it too.
+    return Lag(float(share) if gain(share) > _ECHO and gain(share, *steps[2:]) > _BRIEF else 0)
 
 
 def _solved(known: Explained, expected: Array, lag: Lag) -> Lag | None:
