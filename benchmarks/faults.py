@@ -149,7 +149,7 @@ PLAIN_RIGS = (
 def harmless(options):
     yield "Faultless recordings", "Number", "With a repair", "Worst MSE over `--as-recorded`"
     tally, cameras = {}, {}
-    for seed in range(first := 1000 * (options.split == "test"), first + options.recordings):
+    for seed in range(first := 2000 * (options.split == "test"), first + options.recordings):
         rng = np.random.default_rng(seed)
         spec, frames = PLAIN_RIGS[seed % len(PLAIN_RIGS)], int(rng.choice([1, 4, 8, 16]))
         schedule = load_patterns(spec)

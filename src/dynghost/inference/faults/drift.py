@@ -104,7 +104,11 @@ def _joined(
     unbroken = abs(steps - chained) < 4 * np.hypot(errors[1:], errors[:-1]) + 0.3 * abs(chained)
     # If the level runs on from frame to frame, it may be that of a scene that moves all the time.
     swing = 2 * np.sqrt(np.square(coefficients).sum(1))
-    moving = unbroken.mean() >= 0.5 and 2 * np.median(_change(known)) > np.median(swing)
+    change, peak = 2 * _change(known), int(swing[:64].argmax())
+    beside = change[max(peak - 1, 0) : peak + 1].max()  # A cut moves only for a moment.
+    moving = unbroken.mean() >= 0.5 and (
+        np.median(change) > np.median(swing) or beside > swing[peak]
+    )
     if moving and not _frozen(known):
         return None
     return np.append(0, np.cumsum(np.where(unbroken, steps, chained)))

@@ -22,7 +22,7 @@ from dynghost.inference.faults.trace import Layout
 
 _STRETCH = 2**16
 """Readings that share one lag and one hum. The mains don't keep their phase for long."""
-_ROUGH = 1.3
+_ROUGH, _ABSURD = 1.3, 12.0
 _NOTCH, _MARGIN = 96, 8
 _ROUNDS, _ALIGNMENTS = 7, 4
 
@@ -185,6 +185,11 @@ def _light(known: Explained) -> Array:
     model, layout, lost = known.model, known.layout, known.unknown.copy()
     if model.balanced:
         alone = (~known.seen).reshape(len(known.seen), -1, model.steps).sum(2) == 1
+        scene = known.weights.scene
+        errors = np.square(scene.times(model.differences(known.rows))) / scene.diagonal
+        errors[model.all_on[model.places(layout.frames)]] = 0
+        # If that is absurd, the other one had a spike too.
+        alone &= errors.reshape(*alone.shape, -1).max(2) < _ABSURD**2
         told = layout.stream(alone.repeat(model.steps, 1) & known.usable, False)
         lost &= ~told | np.isnan(known.recorded)
     return np.where(lost, np.nan, known.light)
