@@ -1,0 +1,206 @@
+"""The very reading at which a trace slips: the likeliest path of offsets, by Viterbi's method."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from dynghost.files.arrays import Array
+from dynghost.inference.faults.frames import FrameModel, least_noise
+from dynghost.inference.faults.spectra import middle, quantiles
+from dynghost.inference.faults.trace import Layout
+
+_SLIP = 26.0
+"""In −2 log p: the cost of one."""
+_REPEAT, _NO_REPEAT = 20.0, 12.0
+"""The evidence for and against an extra reading, if it is the same as the last or is not."""
+_WHOLE = 14.0
+"""The evidence in a trace that ends just where a frame does."""
+_MOST = 10.0
+"""That one odd sum can cost, so that no spike passes for two slips."""
+_INERTIA = 0.4
+"""For each reading that is moved. In noise all offsets do as well, and chance would add up."""
+_PICTURE = 22.0
+"""The gain over noise below which a frame predicts nothing."""
+_MOST_STATES = 24
+_UNSURE, _REACH = 5.0, 12
+"""Readings within reach of a slip are left out, if it is within this cost of lying beyond them."""
+
+
+class Trace(NamedTuple):
+    """Readings in the order in which they came.
+
+    Attributes:
+        readings: (N,), with the lag and the drift undone.
+        offsets: Their places in the list, less their places here, as far as they are known.
+        repeats: True for a reading that is the very same as the one before.
+        start: The offset that the first reading is thought to have.
+        hum: At each place from `origin` on. It keeps time where the readings don't.
+    """
+
+    readings: Array
+    offsets: Array
+    repeats: Array
+    start: int
+    hum: Array
+    origin: int
+
+    def part(self, start: int, stop: int) -> "Trace":
+        readings, offsets, repeats = (values[start:stop] for values in self[:3])
+        expected = int(offsets[0]) + start if start else self.start
+        return Trace(readings, offsets + start, repeats, expected, self.hum, self.origin)
+
+
+def refine(model: FrameModel, trace: Trace, fixed: Array) -> tuple[Array, Array]:
+    """Each reading is compared with what the rest of its frame predicts for the places near it.
+
+    The offsets of the readings `fixed` are certain.
+
+    Returns:
+        The offsets, and True for the readings that may lie on either side of a slip.
+    """
+    stream, offsets, repeats = trace[:3]
+    steady, blind = (offsets == offsets[0]).all(), model.coherent and not model.balanced
+    if steady and blind and len(stream) < 4 * model.cycle:  # There is nothing to compare with.
+        return offsets, np.zeros(len(stream), bool)
+    states = np.unique(np.unique(offsets)[:, None] + ([-1, 0, 1] if steady else [-2, -1, 0, 1, 2]))
+    if len(states) > _MOST_STATES and (half := len(stream) // model.count // 2 * model.count):
+        early = refine(model, trace.part(0, half), fixed[fixed < half])
+        late = refine(model, trace.part(half, len(stream)), fixed[fixed >= half] - half)
+        return np.append(early[0], late[0] - half), np.append(early[1], late[1])
+    trials = _Trials(model, trace, states)
+    costs = np.zeros((len(states), len(stream)))
+    if steady and (model.coherent or model.balanced):
+        costs += _INERTIA * (states != offsets[0])[:, None]
+    if model.balanced:
+        costs += trials.sum_costs()
+        totals = np.cumsum(costs, 1)
+        # Whatever the scene is, a slip upsets the sums.
+        if steady and (np.maximum.accumulate(totals, 1) - totals).max() < _SLIP:
+            return offsets, np.zeros(len(stream), bool)
+    # Without sums, the sizes of coherent buckets are all there is, and stripes belie those.
+    costs += trials.scene_costs() / (2 if steady and blind else 1)
+    costs[:, fixed] += 3 * _SLIP * (states[:, None] != offsets[fixed])
+    # To begin otherwise than was thought is a fault too.
+    costs[:, 0] += _SLIP * (states != trace.start) * np.where(states == offsets[0], 0.5, 0.8)
+    costs[:, -1] -= _WHOLE * ((states + len(stream)) % model.count == 0) * (states != 0)
+    path, unsure = _cheapest_path(costs, states, repeats), np.zeros(len(stream), bool)
+    for slip in np.flatnonzero(np.diff(path)) + 1:
+        near = np.arange(max(1, int(slip) - _REACH), min(len(stream), int(slip) + _REACH + 1))
+        extra = costs[path[slip - 1], near] - costs[path[slip], near]
+        totals = np.cumsum(extra) - extra - _REPEAT * repeats[near] * (path[slip] < path[slip - 1])
+        possible = near[totals < totals.min() + _UNSURE]
+        unsure[possible[0] : possible[-1]] = True
+    return states[path], unsure
+
+
+def placed(stream: Array, offsets: Array) -> tuple[int, Array]:
+    """The first place, and which reading lies at each from there on: −1 for none."""
+    places = np.arange(len(stream)) + offsets
+    source = np.full(np.ptp(places) + 1, -1)
+    source[places - places.min()] = np.arange(len(stream))  # Of two, the later one.
+    return int(places.min()), source
+
+
+class _Trials:
+    """Frames of the readings under each of S offsets, and what is expected at their places.
+
+    Costs are −2 log p of each reading under each offset, less that under its own: (S, N).
+    """
+
+    def __init__(self, model: FrameModel, trace: Trace, states: Array) -> None:
+        stream, offsets, count = *trace[:2], model.count
+        first, source = placed(stream, offsets)
+        self.model, self.layout = model, Layout(model, first, len(source))
+        hum = trace.hum[first - trace.origin :][: len(source)]
+        self.rows = self.layout.rows(np.append(stream, np.nan)[source] - hum)
+        own = self.layout.frames
+        frames = np.arange(states[0] // count, (states[-1] + len(stream) - 1) // count + 1)
+        frames = frames if model.sets == 1 else own
+        self.nearest = (frames - own[0]).clip(0, len(own) - 1)
+        places = frames[:, None] * count + np.arange(count)
+        self.sources = places - states[:, None, None]
+        self.inside = (self.sources >= 0) & (self.sources < len(stream))
+        readings = np.where(self.inside, stream.take(self.sources, mode="clip"), np.nan)
+        self.readings = readings - trace.hum.take(places - trace.origin, mode="clip")
+        self.own = np.searchsorted(states, offsets), np.arange(len(stream))
+
+    def sum_costs(self) -> Array:
+        """Against the running median, with the scatter in the quieter half of the frame."""
+        sums = self.model.sums(self.rows)
+        beside = np.pad(sums, ((0, 0), (7, 7)), "reflect")
+        mean = quantiles(sliding_window_view(beside, 15, 1), 0.5)[0][..., 0]
+        scatter = quantiles(abs(sums - mean), 0.45)[0] / 0.5
+        deviation = np.sqrt(np.square(scatter) + least_noise(self.rows))
+        return self._by_reading(
+            self._student(self.model.sums(self.readings), mean, deviation, _MOST)
+        )
+
+    def scene_costs(self) -> Array:
+        """Of the differences, against what the rest of their frame predicts."""
+        model, layout, trials = self.model, self.layout, self.model.differences(self.readings)
+        values, floor = model.tamed(self.rows, layout.frames), least_noise(self.rows)
+        precision = model.scene(values, layout.frames, floor)
+        deviation = precision.diagonal**-0.5
+        if not model.coherent:
+            mean = values - precision.times(values) / precision.diagonal
+            lit = model.gain(self.rows, layout.frames)[self.nearest, None] > _PICTURE
+            return self._by_reading(self._student(trials, mean, deviation) * lit)
+        centre, all_on = middle(values), model.all_on[model.places(layout.frames)]
+        top = np.nan_to_num(model.sizes(self.rows)).max(1, keepdims=True) + np.sqrt(floor)
+        brightest = self._student(abs(trials - centre[self.nearest]), top, top / 8)
+        costs = np.where(all_on[self.nearest], brightest, self._student(trials, centre, deviation))
+        if (usual := layout.usual(values)) is not None:
+            # If the scene is slow, other cycles tell much more. They may be out of step themselves.
+            errors = abs(values - usual)
+            change, noise = (quantiles(e, 0.3)[0] / 0.385 for e in (errors / deviation, errors))
+            spread = np.sqrt(np.square(change * deviation) + np.square(noise) + floor)
+            slow = np.median(quantiles(errors / deviation, 0.8)[0]) < 1.5
+            if slow or model.balanced:
+                with np.errstate(invalid="ignore"):
+                    costs = -2 * np.logaddexp(-costs / 2, -self._student(trials, usual, spread) / 2)
+        return self._by_reading(costs)
+
+    def _student(self, trials: Array, mean: Array, deviation: Array, most: float = 50) -> Array:
+        """Under Student's t, up to `most` over the least."""
+        mean, deviation = mean[self.nearest], deviation[self.nearest]
+        misfit = 5 * np.log1p(np.square((trials - mean) / deviation) / 4)
+        return np.minimum(misfit, most) + 2 * np.log(deviation)
+
+    def _by_reading(self, each: Array) -> Array:
+        steps = self.model.steps
+        runs = each.reshape(*each.shape[:2], self.model.count // steps, -1).sum(-1)
+        runs = runs * self.model.has_enough(~np.isnan(self.rows))[self.nearest]
+        costs = np.full((len(each), len(self.own[0])), np.nan)
+        shares = runs.repeat(steps, -1)[self.inside] / steps
+        costs[np.nonzero(self.inside)[0], self.sources[self.inside]] = shares
+        # What an offset can't judge is neither for it nor against it.
+        own = costs[self.own]
+        return np.nan_to_num(costs - np.where(np.isnan(own), np.fmin.reduce(costs), own))
+
+
+def _cheapest_path(costs: Array, states: Array, repeats: Array) -> Array:
+    """The state at each reading, for costs (S, N). A slip by several readings costs as two do.
+
+    Each pass allows one more slip, so a trace with none takes one pass.
+    """
+    before = np.pad(np.cumsum(costs, 1), ((0, 0), (1, 0)))
+    up = np.where(np.diff(states) == 1, _SLIP, 2 * _SLIP)[:, None]
+    credit, best = np.append(np.where(repeats, _REPEAT, -_NO_REPEAT), 0), before
+    down = up - credit * (up == _SLIP)
+    while True:
+        entries = np.repeat(best.min(0, keepdims=True) + 2 * _SLIP, len(states), 0)
+        entries[1:] = np.minimum(entries[1:], best[:-1] + up)
+        entries[:-1] = np.minimum(entries[:-1], best[1:] + down)
+        entries[:, 0] = 0
+        cheaper = np.minimum.accumulate(entries := entries - before, 1) + before
+        if not (cheaper < best - 1e-6).any():
+            break
+        best = np.minimum(best, cheaper)
+    path, stop, state = np.empty(costs.shape[1], int), costs.shape[1], best[:, -1].argmin()
+    while stop:
+        start = int(entries[state, :stop].argmin())
+        path[start:stop], stop, jumps = state, start, states - states[state]
+        penalties = np.where(abs(jumps) == 1, _SLIP - credit[start] * (jumps > 0), 2 * _SLIP)
+        state = (best[:, start] + penalties).argmin()
+    return path
