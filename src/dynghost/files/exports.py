@@ -1,13 +1,15 @@
-"""Writing frames (..., H, W), chunk by chunk: as numbers, or as pictures on one grey scale."""
+"""Writing frames (..., H, W), chunk by chunk: as numbers, a video, a figure or a folder."""
 
 import json
 import math
+import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from fractions import Fraction
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,14 +17,32 @@ from numpy.typing import DTypeLike
 from dynghost.errors import InputError, check_memory, check_number
 from dynghost.files.access import check_output, writing
 from dynghost.files.arrays import Array
+from dynghost.files.folders import check_folder, folder_in_place, write_frames
+from dynghost.files.looks import Look
+from dynghost.files.shades import SAMPLES, grey_range, to_grey
+from dynghost.files.videos import enlargement, write_gif, write_mp4
 
-_SAMPLES = 2**22
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FIGURES = (".png", ".pdf", ".svg")
+_VIDEOS = {".gif": write_gif, ".mp4": write_mp4}
+_USUAL_STRIP, _LONGEST_STRIP = 5, 64
 
 
 @dataclass(frozen=True)
 class Export:
-    """`chunks(extras)` gives runs of frames (n, H, W) under `name`, and with `extras` other
-    arrays that have a value or a picture for each. `settings` are read after the last chunk.
+    """Frames on their way to a file.
+
+    Attributes:
+        shape: Of all frames.
+        chunks: `chunks(extras)` gives runs of frames (n, H, W) under `name`, and with `extras`
+            other arrays that have a value or a picture for each.
+        settings: They are read after the last chunk.
+        fps: Of a video, unless `look` has a rate.
+        look: How pictures of the frames are made.
+        others: For a figure, by name: what gives another method's frames of these numbers.
+        times: The frames' time stamps, in their leading shape.
     """
 
     shape: tuple[int, ...]
@@ -31,6 +51,9 @@ class Export:
     fps: float = 10
     name: str = "frames"
     dtype: DTypeLike = np.float32
+    look: Look = field(default_factory=Look)
+    others: Mapping[str, Callable[[Sequence[int]], Array]] = field(default_factory=dict)
+    times: Array | None = None
 
     @classmethod
     def of(
@@ -49,12 +72,90 @@ class Export:
     def frames(self) -> Iterator[Array]:
         return (frame for chunk in self.chunks(False) for frame in chunk[self.name])
 
+    @property
+    def count(self) -> int:
+        """Of the frames of all sequences."""
+        return math.prod(self.shape[:-2])
+
+    def pick(self, numbers: Sequence[int], extras: bool = False) -> dict[str, Array]:
+        """The pictures of the frames with these rising numbers, and the single values of all."""
+        parts: dict[str, list[Array]] = {}
+        wanted, done = np.asarray(numbers), 0
+        for chunk in self.chunks(extras):
+            start, done = done, done + len(chunk[self.name])
+            here = wanted[slice(*wanted.searchsorted([start, done]))] - start
+            for name, values in chunk.items():
+                parts.setdefault(name, []).append(values[here] if values.ndim > 1 else values)
+        return {name: np.concatenate(values) for name, values in parts.items()}
+
+    def headings(self, numbers: Sequence[int]) -> list[str]:
+        """For each of these frames its time, if that is known, and else its number."""
+        length = (1, *self.shape)[-3]
+        sequences, frames = np.divmod(numbers, length)
+        stamps = None
+        if self.times is not None:
+            each = self.times.reshape(-1, length)
+            stamps = each[sequences, frames] - each[sequences, 0]
+        words = self.look.times(frames.tolist(), stamps) or [f"frame {t}" for t in frames]
+        if self.count > length:
+            return [f"seq. {s}, {word}" for s, word in zip(sequences, words, strict=True)]
+        return words if length > 1 else [""]
+
+    def figure(self, empty: Callable[[], "Figure"] | None = None) -> "Figure":
+        """The chosen frames, with what `look` and `others` add. `empty` makes the figure."""
+        from dynghost.files.figures import draw
+
+        numbers = self.look.numbers(self.count, _USUAL_STRIP)
+        if len(numbers) > _LONGEST_STRIP:
+            raise InputError(
+                f"a figure holds {_LONGEST_STRIP} frames, not {len(numbers)}; choose fewer, "
+                f"as with --frames ::{math.ceil(self.count / 8)}"
+            )
+        found = self.pick(numbers, self.look.uncertainty)
+        method = str(self.settings.get("method", "result"))
+        if self.look.uncertainty and "std" not in found:
+            raise InputError(
+                f"{method} has no model of its error; leave out --uncertainty, "
+                "or use the default method or gp"
+            )
+        videos = {method + " (the result)" * (method in self.others): found[self.name]}
+        videos |= {name: frames(numbers) for name, frames in self.others.items()}
+        return draw(videos, found.get("std"), self.headings(numbers), self.look, empty and empty())
+
+
+def is_folder(path: Path) -> bool:
+    """True for an output that stands for a folder of frames."""
+    return not path.suffix or (os.path.isdir(path) and path.suffix.lower() not in WRITERS)
+
+
+def check_export(
+    path: Path, look: Look, inputs: Iterable[object] = (), also: Sequence[str] = ()
+) -> None:
+    """Refuse, before any work, an output that `export` would. `also` are the caller's formats."""
+    suffix = path.suffix.lower()
+    if is_folder(path):
+        check_folder(path, inputs)
+        return look.check_only(["frames", "range"], f"{path}: a folder of frames")
+    check_output(path, [*WRITERS, *also], inputs)
+    if suffix in FIGURES:
+        look.check_only([name for name in vars(look) if name != "zoom"], f"{path}: a figure")
+    elif suffix in _VIDEOS:
+        look.check_only(["frames", "cmap", "range", "zoom"], f"{path}: a video")
+    elif suffix in WRITERS:
+        look.check_only([], f"{path}: a file of numbers")
+
 
 def export(path: Path, content: Export, inputs: Iterable[object] = ()) -> None:
     """Write the format that the suffix names, unless that would replace one of `inputs`."""
     suffix = path.suffix.lower()
-    check_output(path, WRITERS, inputs)
-    check_number("fps", content.fps, 0.01, 1000)
+    check_export(path, content.look, inputs)
+    if content.others and suffix not in FIGURES:
+        raise InputError(
+            f"{path}: --compare is for a figure or a report; "
+            "end the name in .png, .pdf, .svg or .html"
+        )
+    if is_folder(path):
+        return _write_folder(path, content)
     if suffix == ".mat" and 4 * math.prod(content.shape) >= 2**31:
         raise InputError(
             f"{path}: a MAT-file holds 2 GiB a variable; write .h5, which MATLAB reads"
@@ -65,38 +166,50 @@ def export(path: Path, content: Export, inputs: Iterable[object] = ()) -> None:
         WRITERS[suffix](draft, content)
 
 
-def grey_range(frames: Array, peak: float | None = None) -> tuple[float, float]:
-    """Black and white for a whole video: zero, and a high value that few pixels pass."""
-    # An odd stride keeps the sample from lining up with the columns.
-    sample = frames.reshape(-1)[:: frames.size // _SAMPLES | 1]
-    low, high = map(float, np.quantile(sample, [0.001, 0.999]))
-    peak = float(frames.max()) if peak is None else peak
-    if high <= 0.01 * peak:  # A few bright points on a dark ground.
-        high = peak
-    return (low if -low > high / 2 else 0.0), high
+@contextmanager
+def _spooled(
+    path: Path, content: Export
+) -> Iterator[tuple[Iterator[tuple[int, Array]], Array, tuple[float, float]]]:
+    """The chosen frames with their numbers, a sample of their values, and the least and the most.
 
-
-def to_grey(frame: Array, black: float, white: float) -> Array:
-    scaled = (frame.astype(np.float64) - black) * (255 / (white - black) if white > black else 0)
-    return np.asarray(scaled.clip(0, 255).round().astype(np.uint8))
-
-
-def _pictures(path: Path, content: Export) -> Iterator[Array]:
-    """The scale is known only after the last frame, so the frames wait in a file beside `path`."""
-    if content.dtype == np.uint8:
-        yield from content.frames()
-        return
-    stride, size = math.prod(content.shape) // _SAMPLES | 1, content.shape[-2:]
-    samples, peak = [], -math.inf
+    A scale is known only after the last frame, so the frames wait in a file beside `path`.
+    """
+    numbers, size = content.look.numbers(content.count), content.shape[-2:]
+    stride, chosen = len(numbers) * math.prod(size) // SAMPLES | 1, set(numbers)
+    samples, least, most = [], math.inf, -math.inf
     with tempfile.TemporaryFile(dir=path.parent) as spool:
         for number, frame in enumerate(content.frames()):
-            spool.write(frame.astype(np.float32).tobytes())
-            samples.append(frame.ravel()[-number * frame.size % stride :: stride].copy())
-            peak = max(peak, float(frame.max()))
-        black, white = grey_range(np.concatenate(samples), peak)
+            if number in chosen:
+                spool.write(frame.astype(np.float32).tobytes())
+                samples.append(frame.ravel()[-len(samples) * frame.size % stride :: stride].copy())
+                least, most = min(least, float(frame.min())), max(most, float(frame.max()))
         spool.seek(0)
-        while block := spool.read(4 * math.prod(size)):
-            yield to_grey(np.frombuffer(block, np.float32).reshape(size), black, white)
+        blocks = (np.frombuffer(spool.read(4 * math.prod(size)), np.float32) for _ in numbers)
+        frames = zip(numbers, (block.reshape(size) for block in blocks), strict=True)
+        yield frames, np.concatenate(samples), (least, most)
+
+
+def _write_folder(path: Path, content: Export) -> None:
+    with (
+        folder_in_place(path) as draft,
+        _spooled(draft, content) as (frames, _, (least, most)),
+    ):
+        # These are for measuring, so by default nothing is clipped.
+        write_frames(draft, frames, content.count, *content.look.limits((min(least, 0), most)))
+
+
+def _write_video(suffix: str, path: Path, content: Export) -> None:
+    look = content.look
+    check_number("a video's fps", fps := look.fps or content.fps, 0.01, 1000)
+    zoom = enlargement(content.shape[-2:], look.zoom)
+    with _spooled(path, content) as (frames, sample, (_, peak)):
+        limits = look.limits(grey_range(sample, peak))
+        greys = (to_grey(frame, *limits).repeat(zoom, 0).repeat(zoom, 1) for _, frame in frames)
+        _VIDEOS[suffix](path, greys, fps, look.cmap)
+
+
+def _write_figure(suffix: str, path: Path, content: Export) -> None:
+    content.figure().savefig(path, format=suffix[1:])
 
 
 def _fill(
@@ -159,36 +272,6 @@ def _write_tiff(path: Path, content: Export) -> None:
     tifffile.imwrite(path, content.frames(), photometric="minisblack", bigtiff=big, **layout)
 
 
-def _write_gif(path: Path, content: Export) -> None:
-    import av
-
-    # GIF counts in hundredths of a second, and viewers slow down anything under two.
-    rate = Fraction(100, max(2, round(100 / content.fps)))
-    with path.open("wb") as file, av.open(file, "w", format="gif") as container:
-        stream: Any = container.add_stream("gif", rate)
-        stream.pix_fmt, (stream.height, stream.width) = "gray", content.shape[-2:]
-        for picture in _pictures(path, content):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "gray")))
-        container.mux(stream.encode())
-
-
-def _write_mp4(path: Path, content: Export) -> None:
-    import av
-
-    height, width = content.shape[-2:]
-    with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
-        rate = Fraction(content.fps).limit_denominator(1001)
-        stream = container.add_stream("h264", rate, {"crf": "12"})
-        # The one pixel format that every player takes needs even sides.
-        stream.pix_fmt = "yuv420p"
-        stream.height, stream.width = height + height % 2, width + width % 2
-        for picture in _pictures(path, content):
-            even = np.pad(picture, ((0, height % 2), (0, width % 2)), "edge")
-            rgb = np.repeat(even[..., None], 3, axis=-1)
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(rgb, "rgb24")))
-        container.mux(stream.encode())
-
-
 WRITERS: Mapping[str, Callable[[Path, Export], None]] = {
     ".npy": _write_npy,
     ".npz": _write_npz,
@@ -197,6 +280,6 @@ WRITERS: Mapping[str, Callable[[Path, Export], None]] = {
     ".mat": _write_mat,
     ".tif": _write_tiff,
     ".tiff": _write_tiff,
-    ".gif": _write_gif,
-    ".mp4": _write_mp4,
+    **{suffix: partial(_write_video, suffix) for suffix in _VIDEOS},
+    **{suffix: partial(_write_figure, suffix) for suffix in FIGURES},
 }

@@ -7,7 +7,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from dynghost.files.arrays import Array
-from dynghost.files.exports import Export, export, to_grey
+from dynghost.files.exports import Export, export
+from dynghost.files.looks import Look
+from dynghost.files.shades import to_grey
 
 _TITLE, _GAP, _PAPER = 28, 4, 48
 
@@ -27,4 +29,4 @@ def side_by_side(panels: Mapping[str, Array], white: float = 1.0) -> Array:
 
 
 def write_panels(path: Path, panels: Mapping[str, Array], fps: float = 12) -> None:
-    export(path, Export.of(side_by_side(panels), fps=fps))
+    export(path, Export.of(side_by_side(panels), look=Look(range=(0, 255), fps=fps)))

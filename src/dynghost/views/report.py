@@ -3,42 +3,41 @@
 import math
 import os
 import platform
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
 import torch
 
 import dynghost
-from dynghost.errors import check_number
-from dynghost.files.access import PathLike, check_output, reading, write_text
+from dynghost.files.access import PathLike, check_output, write_text
 from dynghost.files.arrays import Array, is_path
-from dynghost.files.exports import grey_range
-from dynghost.methods.catalogue import NETWORKS, UNTRAINED
-from dynghost.pipeline.camera import Reconstructor
+from dynghost.files.exports import Export
+from dynghost.files.looks import Look
+from dynghost.files.shades import bar_range, grey_range
 from dynghost.pipeline.job import Job
-from dynghost.pipeline.reconstruction import Inputs, read_inputs
+from dynghost.pipeline.reconstruction import Inputs, read_inputs, take_options
 from dynghost.precision import single_precision
-from dynghost.recordings import Recording
-from dynghost.recordings.recording import is_recording
-from dynghost.views.web import MAX_SIDE, picture, render
+from dynghost.views.charts import Gaps, curve
+from dynghost.views.comparison import TRUTH, comparisons, is_simulated, truth_of
+from dynghost.views.verdict import judge
+from dynghost.views.web import colours, pack, reduction, render, thumbnail
 
-_MAX_BYTES, _MAX_FRAMES, _MAX_VALUES, _POINTS = 15e6, 600, 2**24, 1500
-_OF_THE_RIG = ("detector", "stills", "gain", "flat")
+_MAX_BYTES, _MAX_FRAMES, _MAX_VALUES = 15e6, 600, 2**24
+_FINE, _COARSE = 2048, 256
+"""Levels within the colour bar: of the result, whose values are read, and of the other panels."""
 
 
 class Panel(NamedTuple):
-    title: str
-    frames: Array
-    scale: tuple[float, float]
-    remark: str = ""
+    """`colours` is "brightness" or "error", and `limits` are the values at their ends."""
 
-    @property
-    def note(self) -> str:
-        return f"black {self.scale[0]:.3g}, white {self.scale[1]:.3g}{self.remark}"
+    title: str
+    note: str
+    frames: Array
+    colours: str
+    limits: tuple[float, float]
+    levels: int = _COARSE
 
 
 @single_precision()
@@ -48,54 +47,78 @@ def report(
     *,
     output: PathLike,
     compare: str | Sequence[str] = (),
-    fps: float = 10,
     command: str | None = None,
     progress: Callable[[Job], None] = lambda job: None,
     **options: Any,
 ) -> Job:
-    """Reconstruct as `reconstruct` does, and write a report. `compare` adds methods or models."""
-    check_output(path := Path(output), [".html"], [buckets, patterns])
-    check_number("fps", fps, 0.01, 1000)
-    inputs = read_inputs(buckets, patterns, **options)
-    names = compare.split(",") if isinstance(compare, str) else compare
-    rivals = {name: _rival(inputs, name) for name in filter(None, map(str.strip, names))}
-    progress(job := inputs.job())
-    rows = job.buckets.flatten(0, 1).numpy()
-    stride = math.ceil(
-        len(rows) / max(1, min(_MAX_FRAMES, _MAX_VALUES // math.prod(job.shape[-2:])))
-    )
-    found = _kept(job, stride, extras=True)
-    videos = {str(job.settings["method"]): found["frames"]}
-    videos |= {
-        f"{name}, to compare": _compared(rival, inputs, stride) for name, rival in rivals.items()
-    }
-    panels = _panels(videos, found.get("std"), _truth(buckets, job.shape, stride))
+    """Reconstruct as `reconstruct` does, and write a report.
 
-    pictures = [[picture(frame, *panel.scale) for frame in panel.frames] for panel in panels]
-    more = math.ceil(sum(len(text) for part in pictures for text in part) / _MAX_BYTES)
-    stride, kept = stride * more, range(0, len(rows), stride * more)
-    data: dict[str, Any] = {
-        "pictures": [part[::more] for part in pictures],
-        "names": [_place(number, job) for number in kept],
-        "buckets": [_curve(rows[number], 400) for number in kept],
-        "trace": _curve(rows.ravel()),
-        "misfit": "misfit" in found and {**_curve(found["misfit"]), "lost": [], "guide": 1},
-        **{"frames": len(rows), "stride": stride, "fps": fps},
+    Args:
+        buckets, patterns: As for `reconstruct`.
+        output: An .html file.
+        compare: More methods or models to show.
+        command: What the page gives as the way to make it again. By default, this call.
+        progress: Is given the job before it runs.
+        options: Those of `reconstruct`; and `fps`, `cmap`, `range` and `pixel_size`, as for figures.
+    """
+    check_output(path := Path(output), [".html"], [buckets, patterns])
+    asked = {"output": output, **({"compare": compare} if compare else {}), **options}
+    look = take_options(Look, options)
+    look.check_only(["cmap", "range", "pixel_size", "uncertainty"], f"{path}: a report")
+    inputs = read_inputs(buckets, patterns, **options)
+    others = comparisons(buckets, inputs, compare)
+    if true_frames := truth_of(buckets, inputs):
+        others[TRUTH] = true_frames
+    progress(job := inputs.job())
+    content = Export(job.shape, job.chunks, look=look, times=job.times)
+    most = max(1, min(_MAX_FRAMES, _MAX_VALUES // math.prod(job.shape[-2:])))
+    numbers = range(0, content.count, math.ceil(content.count / most))
+    found = content.pick(numbers, extras=True)
+    videos = {name: frames(numbers) for name, frames in others.items()}
+    truth = videos.pop(TRUTH, None)
+    panels = _panels(job, found, videos, truth, look)
+    packed, numbers = _packed(panels, numbers)
+
+    rows = job.buckets.flatten(0, 1).numpy()
+    gaps, factor = Gaps.of(job.buckets.numpy(), inputs.schedule), reduction(job.shape[-2:])
+    simulated = is_simulated(buckets)
+    data = {
+        "name": Path(inputs.name).stem,
+        "command": command or _call(buckets, patterns, asked),
+        "simulated": simulated,
+        "panels": packed,
+        "colours": colours(look.cmap),
+        "factor": factor,
+        "size": job.shape[-2:],
+        "scaleBar": look.scale_bar(job.shape[-1]),
+        "frames": content.count,
+        "length": job.buckets.shape[1],
+        "stride": numbers.step,
+        "times": content.headings(numbers) if look.fps or job.times is not None else None,
+        "fps": look.fps or content.fps,
+        "plays": not inputs.options.get("stills"),
+        "count": rows.shape[1],
+        "buckets": [curve(rows[number], 400 if len(numbers) > 1 else 1200) for number in numbers],
+        "trace": curve(rows.ravel(), 600),
+        "lost": gaps.density(),
+        "misfit": curve(found["misfit"], 600) if "misfit" in found else None,
     }
-    thinning = [f"Thinned to keep the file small: one frame in {stride} is shown."] * (stride > 1)
-    thinning += [f"Pictures are reduced to {MAX_SIDE} pixels."] * (max(job.shape[-2:]) > MAX_SIDE)
+    thinning = [f"To keep the file small, one frame in {numbers.step} is shown."] * (
+        numbers.step > 1
+    )
+    thinning += [f"Pictures show the means of {factor}×{factor} pixels."] * (factor > 1)
     versions = [f"{part.__name__} {part.__version__}" for part in (dynghost, torch, np)]
+    noise = job.noise_std
     page = render(
         "report.html",
         title=os.path.basename(inputs.name),
         summary=job.summary(),
-        doubts=job.doubts(),
+        verdict=judge(job, inputs.options["detector"], found, truth),
         panels=panels,
         thinning=" ".join(thinning),
-        noise="" if job.noise_std is None else f"The noise in a bucket is {job.noise_std:.3g}.",
-        lost=f"{np.isnan(rows).sum():,} of {rows.size:,} were lost.",
+        noise=None if noise is None or math.isnan(noise) else f"{noise:.3g}",
+        gaps=" ".join(gaps.in_words()),
         patterns=list(_patterns(inputs)),
-        command=command or _call(buckets, patterns, {"compare": list(rivals), **options}),
         versions=", ".join([*versions, f"Python {platform.python_version()}"]),
         data=data,
     )
@@ -103,98 +126,62 @@ def report(
     return job
 
 
-def _rival(inputs: Inputs, name: str) -> Reconstructor:
-    known = name.lower() in (*UNTRAINED, *NETWORKS) or not (
-        Path(name).suffix or name.lower() in ("general", "digits")
-    )
-    options = {key: value for key, value in inputs.options.items() if key in _OF_THE_RIG}
-    options["method" if known else "model"] = name
-    return Reconstructor(inputs.schedule, **options)
+def _panels(
+    job: Job,
+    found: Mapping[str, Array],
+    videos: Mapping[str, Array],
+    truth: Array | None,
+    look: Look,
+) -> dict[str, Panel]:
+    """By the names that the page knows them by, in the order in which it shows them."""
 
+    def score(frames: Array) -> str:
+        return "" if truth is None else f"MSE {np.mean((frames - truth) ** 2, dtype=float):.3g}"
 
-def _compared(rival: Reconstructor, inputs: Inputs, stride: int) -> Array:
-    if rival.method.frame_by_frame and inputs.schedule.sets == 1:
-        shown = inputs.buckets.reshape(-1, inputs.schedule.count)[::stride]
-        if not np.isnan(shown).all():
-            return rival(shown).frames
-    return _kept(rival.job(inputs.buckets, times=inputs.times), stride, extras=False)["frames"]
-
-
-def _kept(job: Job, stride: int, extras: bool) -> dict[str, Array]:
-    """Every `stride`-th picture, and the misfit of all."""
-    parts: dict[str, list[Array]] = {}
-    done = 0
-    for chunk in job.chunks(extras):
-        for name, values in chunk.items():
-            some = values if name == "misfit" else values[-done % stride :: stride].copy()
-            parts.setdefault(name, []).append(some)
-        done += len(chunk["frames"])
-    return {name: np.concatenate(values) for name, values in parts.items()}
-
-
-def _truth(source: Any, shape: tuple[int, ...], stride: int) -> Array | None:
-    def some(truth: Any) -> Array | None:
-        if truth is None or truth.shape != shape:
-            return None
-        numbers = range(0, math.prod(shape[:-2]), stride)
-        return np.stack([truth[np.unravel_index(number, shape[:-2])] for number in numbers])
-
-    if is_path(source) and is_recording(Path(source)):
-        with reading(Path(source), "a recording"), h5py.File(source, "r") as file:
-            return some(file.get("truth"))
-    return some(source.truth) if isinstance(source, Recording) else None
-
-
-def _panels(videos: dict[str, Array], std: Array | None, truth: Array | None) -> list[Panel]:
-    def remark(frames: Array) -> str:
-        return "" if truth is None else f"; MSE {np.mean((frames - truth) ** 2):.3g}"
-
-    frames = next(iter(videos.values()))
-    scale = grey_range(frames if truth is None else truth)
-    first, *rivals = (Panel(name, video, scale, remark(video)) for name, video in videos.items())
-    errors = {"uncertainty (std)": std, "error": None if truth is None else np.abs(frames - truth)}
-    finite = [np.nan_to_num(values, posinf=0) for values in errors.values() if values is not None]
-    white = max((grey_range(values)[1] for values in finite), default=0.0)
-    panels = [first] + [Panel(name, v, (0, white)) for name, v in errors.items() if v is not None]
+    frames, std = found["frames"], found.get("std")
+    limits, method = look.limits(bar_range(frames)), str(job.settings["method"])
+    panels = {"result": Panel(method, score(frames), frames, "brightness", limits, _FINE)}
+    for number, (name, video) in enumerate(videos.items()):
+        panels[f"other-{number}"] = Panel(name, score(video), video, "brightness", limits)
     if truth is not None:
-        panels.insert(len(panels) - 1, Panel("truth", truth, scale))
-    return panels + rivals
+        error = np.abs(frames - truth)
+        panels["truth"] = Panel("True scene", "", truth, "brightness", limits)
+        panels["error"] = Panel("Error", "|result − truth|", error, "error", bar_range(error))
+    if std is not None:
+        panels["std"] = Panel("Uncertainty", "", std, "error", bar_range(std), _FINE)
+    return panels
 
 
-def _curve(values: Array, points: int = _POINTS) -> dict[str, Any]:
-    """The range of each run of values, and the runs that have a lost one."""
-    run = math.ceil(len(values) / points)
-    runs = np.pad(values, (0, -len(values) % run), "edge").reshape(-1, run)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        ends = {"high": np.nanmax(runs, 1)} | ({"low": np.nanmin(runs, 1)} if run > 1 else {})
-    lists = {k: [float(f"{x:.5g}") if np.isfinite(x) else None for x in v] for k, v in ends.items()}
-    return {**lists, "lost": np.flatnonzero(np.isnan(runs).any(1)).tolist()}
-
-
-def _place(number: int, job: Job) -> str:
-    (sequences, length), (sequence, frame) = (
-        job.buckets.shape[:2],
-        divmod(number, job.buckets.shape[1]),
-    )
-    return f"sequence {sequence + 1}, " * (sequences > 1) + f"frame {frame + 1} of {length}"
+def _packed(panels: Mapping[str, Panel], numbers: range) -> tuple[dict[str, Any], range]:
+    """As many of the panels' frames as fit in the file, and their numbers."""
+    step = 1
+    while True:
+        packed = {
+            name: pack(p.frames[::step], p.limits, p.levels) | {"colours": p.colours}
+            for name, p in panels.items()
+        }
+        size = sum(len(panel["data"]) for panel in packed.values())
+        if size <= _MAX_BYTES or step >= len(numbers):
+            return packed, numbers[::step]
+        step = math.ceil(step * size / _MAX_BYTES)
 
 
 def _patterns(inputs: Inputs) -> Iterator[tuple[int, str]]:
     count = inputs.schedule.count
-    numbers = sorted({*range(min(count, 3)), *np.linspace(0, count - 1, 7).astype(int).tolist()})
-    some = inputs.schedule.operator.take(torch.tensor(numbers)).numpy()
+    places = sorted({*range(min(count, 3)), *np.linspace(0, count - 1, 7).astype(int).tolist()})
+    some = inputs.schedule.operator.take(inputs.schedule.numbers(0, 1)[0, places]).numpy()
     scale = min(0.0, float(some.min())), grey_range(some)[1]
-    return (
-        (n + 1, picture(pattern, *scale, 160)) for n, pattern in zip(numbers, some, strict=True)
-    )
+    return ((n, thumbnail(pattern, *scale)) for n, pattern in zip(places, some, strict=True))
 
 
 def _call(buckets: Any, patterns: Any, options: dict[str, Any]) -> str:
     def shown(name: str, value: Any) -> str:
+        if is_path(value):
+            return repr(os.fspath(value))
         simple = value is None or isinstance(value, bool | int | float | list | tuple)
-        return repr(os.fspath(value)) if is_path(value) else repr(value) if simple else name
+        return repr(value) if simple and len(repr(value)) < 200 else name
 
-    words = [shown("buckets", buckets), shown("patterns", patterns), 'output="report.html"']
+    words = [shown("buckets", buckets), *[shown("patterns", patterns)] * (patterns is not None)]
     return (
         f"dynghost.report({', '.join(words + [f'{k}={shown(k, v)}' for k, v in options.items()])})"
     )

@@ -1,16 +1,22 @@
-"""What both pages share: their templates, and pictures that need no other file."""
+"""What both pages share: their templates, and frames in a form that needs no other file."""
 
 import base64
 import io
+import math
+import zlib
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from dynghost.files.arrays import Array
-from dynghost.files.exports import to_grey
+from dynghost.files.shades import ERROR_CMAP, UNKNOWN, palette, to_grey
 
 MAX_SIDE = 512
+_UNKNOWN_CODE = 2**16 - 1
+_MARKS = np.array([(255, 40, 40), (0, 255, 255), (255, 0, 255)])
+"""For clipped highlights: the first that is far from all of a colour map."""
 _PAGES = Environment(
     loader=PackageLoader("dynghost.views", "pages"), autoescape=True, undefined=StrictUndefined
 )
@@ -21,10 +27,49 @@ def render(page: str, **values: Any) -> str:
     return _PAGES.get_template(page).render(values).encode(errors="replace").decode()
 
 
-def picture(frame: Array, black: float, white: float, side: int = MAX_SIDE) -> str:
-    """A data URL: exact for a small frame, whose single pixels can be seen, and else a JPEG."""
+def colours(cmap: str | None) -> dict[str, Any]:
+    """Those of `Picture` in picture.js: for brightness, for errors, and for what neither has."""
+    own = palette(cmap)
+    far = np.linalg.norm(_MARKS[:, None] - own.astype(int), axis=2).min(1).clip(max=140)
+    return {
+        "brightness": own.tolist(),
+        "error": palette(ERROR_CMAP).tolist(),
+        "clipped": _MARKS[far.argmax()].tolist(),
+        "unknown": list(bytes.fromhex(UNKNOWN[1:])),
+    }
+
+
+def reduction(size: tuple[int, ...]) -> int:
+    """The side of the blocks whose means a page shows."""
+    return -(-max(size) // MAX_SIDE)
+
+
+def pack(frames: Array, limits: tuple[float, float], levels: int) -> dict[str, Any]:
+    """Frames (n, H, W) for `unpack` in picture.js. A page needs the values, not just their colours.
+
+    Args:
+        frames: Values that aren't finite stand for "unknown".
+        limits: The ends of the colour bar. Values past them are kept too.
+        levels: How many values to tell apart between those ends.
+    """
+    if (factor := reduction(frames.shape[1:])) > 1:
+        frames = np.stack([Image.fromarray(f.astype(np.float32)).reduce(factor) for f in frames])
+    known, (low, high) = np.isfinite(frames), sorted(limits)
+    least = float(frames.min(initial=low, where=known))
+    most = float(frames.max(initial=high, where=known))
+    step = max((high - low) / levels, (most - least) / (_UNKNOWN_CODE - 4))
+    # The bar's top is one of the levels, or rounding would make pixels look clipped.
+    least = high - step * math.ceil((high - least) / step)
+    codes = np.where(known, np.rint((frames - least) / step), _UNKNOWN_CODE).astype("<u2")
+    # Neighbours are alike, so the high and the low bytes of their differences deflate well.
+    differences = np.diff(codes.ravel(), prepend=np.uint16(0)).view(np.uint8).reshape(-1, 2)
+    data = base64.b64encode(zlib.compress(differences.T.tobytes(), 1)).decode()
+    return {"shape": codes.shape, "least": least, "step": step, "limits": limits, "data": data}
+
+
+def thumbnail(frame: Array, black: float, white: float, side: int = 128) -> str:
+    """A data URL of a small grey picture."""
     image, buffer = Image.fromarray(to_grey(frame, black, white)), io.BytesIO()
     image.thumbnail((side, side))
-    kind = "png" if image.width * image.height <= 128**2 else "jpeg"
-    image.save(buffer, kind, quality=92)
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    image.save(buffer, "png")
+    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"

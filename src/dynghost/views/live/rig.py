@@ -12,53 +12,122 @@ from dynghost.detectors.catalogue import DETECTORS
 from dynghost.detectors.photodiode import Photodiode
 from dynghost.errors import check_number, choose
 from dynghost.files.arrays import Array
-from dynghost.patterns import Schedule
+from dynghost.methods.catalogue import UNTRAINED
+from dynghost.patterns import Fast, Schedule
 from dynghost.patterns.grids import coarse_grid
 from dynghost.pipeline.camera import Reconstructor
+from dynghost.pipeline.vetting import saturation
 from dynghost.scenes import Clock, Staging, open_scenes
 
 _SPEED, _LOOP, _BRIGHTNESS = 4, 240, 0.1
 """The scene's own pixels a frame, its frames before the next scene, and about its mean."""
+_HADAMARD = "hadamard:size=64,count=188,pairs=true"
+"""Small, since changing patterns take longer; in pairs, since a counter takes no negative light."""
+_SPECS = {"fixed": _HADAMARD, "video": f"{_HADAMARD},order=video"}
 
 
 class Controls(NamedTuple):
-    """`light` is log10 of the mean photons a bucket."""
+    """`light` is log10 of the mean photons a bucket. `patterns` is a key of `DemoRig.patterns`."""
 
     detector: str = "snspd"
     light: float = 4.0
+    patterns: str = "given"
     speed: float = 3.0
 
 
+class Shot(NamedTuple):
+    """One frame of a rig. Only the demo's has the rest beside its `buckets`.
+
+    Attributes:
+        pictures: To show beside the result, by their panels' names.
+        saturation: The warning about it, if any: the demo's buckets have their detector undone.
+    """
+
+    buckets: Array
+    pictures: Mapping[str, Array] = {}
+    saturation: list[str] | None = None
+
+
+class _Optics:
+    """What depends on the patterns."""
+
+    def __init__(self, camera: Reconstructor) -> None:
+        self.camera, schedule = camera, camera.schedule
+        DETECTORS["snspd"].check_patterns(schedule.operator)
+        if not isinstance(schedule.operator, Fast):
+            # A coarse grid is all that they see, and leaves the cores to the reconstruction.
+            coarse = schedule.dense().operator.coarse(coarse_grid(schedule.shape, 64))
+            schedule = Schedule(coarse, schedule.parts, schedule.steps, window=schedule.window)
+        self.schedule, self.dgi = schedule, Reconstructor(schedule, "dgi")
+        self.level = _BRIGHTNESS * float(schedule.operator.totals.mean())
+        speed = _SPEED * math.sqrt(math.prod(camera.schedule.shape)) / 256
+        staging = Staging(camera.schedule.shape, "test", "linear", speed, 3)
+        self.scenes = open_scenes("shapes", staging)
+
+
 class DemoRig:
-    """Moving shapes. Its buckets have the detector undone, so that one camera suits all."""
+    """Moving shapes. Its buckets have the detector undone, so that one camera suits all.
+
+    Args:
+        camera: For the patterns that it starts with.
+        name: Of those patterns.
+        options: Those that `camera` was made with.
+        recorded: Its buckets go to a file, so its patterns must neither change nor start again.
+
+    Attributes:
+        patterns: The choices, with their labels.
+    """
 
     detectors: Mapping[str, Detector] = {**DETECTORS, "analog": Photodiode()}
 
-    def __init__(self, schedule: Schedule) -> None:
-        # A coarse grid is all that the patterns see, and leaves the cores to the reconstruction.
-        self.grid = coarse_grid(schedule.shape, 64)
-        coarse = schedule.dense().operator.coarse(self.grid)
-        self.schedule = Schedule(coarse, schedule.sets, schedule.steps)
-        DETECTORS["snspd"].check_patterns(schedule.operator)
-        self.dgi = Reconstructor(self.schedule, "dgi")
-        speed = _SPEED * math.sqrt(math.prod(schedule.shape)) / 256
-        self.scenes = open_scenes("shapes", Staging(schedule.shape, "test", "linear", speed, 3))
-        self.controls, self._time, self._frame = Controls(), 0.0, 0
-        self._level = _BRIGHTNESS * float(coarse.totals.mean())
-        self._generator = torch.Generator().manual_seed(0)
+    def __init__(
+        self, camera: Reconstructor, name: str, options: Mapping[str, Any], recorded: bool
+    ) -> None:
+        changing = "changing" if camera.schedule.sets > 1 else "one fixed set"
+        self.patterns = {"given": f"{name}: {changing}"}
+        # A network other than `unrolled` has learned one set of patterns.
+        if not recorded and camera.settings["method"] in (*UNTRAINED, "unrolled"):
+            self.patterns |= {
+                "fixed": "Hadamard: one fixed set",
+                "video": "Hadamard: video schedule",
+            }
+        self.controls = self._applied = Controls()
+        self._options = {name: options[name] for name in ("method", "model") if name in options}
+        self._optics, self._recorded = {"given": _Optics(camera)}, recorded
+        self._time, self._frame, self._generator = 0.0, 0, torch.Generator().manual_seed(0)
 
-    def adjust(self, detector: Any, light: Any, speed: Any) -> None:
-        name = choose("detector", detector, {name: name for name in self.detectors})
-        check_number("light", light, 0, 8)
-        check_number("speed", speed, 0, 100)
-        self.controls = Controls(name, light, speed)
+    @property
+    def camera(self) -> Reconstructor:
+        """The one for the latest shot."""
+        return self._optics[self._applied.patterns].camera
 
-    def measure(self) -> tuple[Array, Array]:
-        """The next frame's buckets, and its scene."""
+    def adjust(self, **changes: Any) -> None:
+        """Set some of the `controls`, and leave the others as another page may have set them."""
+        wanted = self.controls._replace(**changes)
+        check_number("light", wanted.light, 0, 8)
+        check_number("speed", wanted.speed, 0, 100)
+        self.controls = wanted._replace(
+            detector=choose("detector", wanted.detector, {name: name for name in self.detectors}),
+            patterns=choose("patterns", wanted.patterns, {name: name for name in self.patterns}),
+        )
+
+    def measure(self) -> Shot:
         controls, (index, time) = self.controls, divmod(self._time, _LOOP - 1)
-        scene = self.scenes.at(int(index), Clock(_LOOP, np.array([time])), self.grid)
-        lamp, detector = 10**controls.light / self._level, self.detectors[controls.detector]
-        light = self.schedule.forward(scene, self._frame)[0].double().relu() * lamp
+        if controls.patterns not in self._optics:
+            camera = Reconstructor(_SPECS[controls.patterns], **self._options)
+            self._optics[controls.patterns] = _Optics(camera)
+        optics = self._optics[controls.patterns]
+        # Earlier frames had other noise, or other patterns.
+        changed = controls._replace(speed=0) != self._applied._replace(speed=0)
+        if changed and not (self._recorded and self._frame % optics.schedule.sets):
+            self._applied, self._frame = controls, 0
+            optics.camera.reset()
+            optics.dgi.reset()
+        scene = optics.scenes.at(int(index), Clock(_LOOP, np.array([time])), optics.schedule.shape)
+        lamp, detector = 10**controls.light / optics.level, self.detectors[controls.detector]
+        light = optics.schedule.forward(scene, self._frame)[0].double().relu() * lamp
         self._time, self._frame = self._time + controls.speed / _SPEED, self._frame + 1
-        readings = detector.read(detector.draw(light, self._generator))
-        return (readings.values / lamp).numpy(), scene[0].numpy()
+        counts = detector.draw(light, self._generator)
+        buckets = (detector.read(counts).values / lamp).numpy()
+        pictures = {"dgi": optics.dgi.push(buckets).frames, "truth": scene[0].numpy()}
+        return Shot(buckets, pictures, saturation(counts, detector))

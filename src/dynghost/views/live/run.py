@@ -1,10 +1,12 @@
 """`live`: from options to a running page."""
 
-import asyncio
 import contextlib
+import math
 import os
 import signal
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ import torch
 
 import dynghost
 from dynghost.detectors import PhotonCounter
-from dynghost.errors import InputError, check_number, dimensions
+from dynghost.errors import InputError, check_number
 from dynghost.files.access import PathLike, check_new, check_output
 from dynghost.patterns import load_patterns
 from dynghost.patterns.sources import Storage
@@ -27,9 +29,9 @@ from dynghost.recordings.growing import GrowingRecording
 from dynghost.recordings.recording import SUFFIXES
 from dynghost.views.live.lines import Lines, from_growing_file, from_pipe
 from dynghost.views.live.rig import DemoRig
-from dynghost.views.live.server import listen, serve
+from dynghost.views.live.server import listen, serving
 from dynghost.views.live.session import Session
-from dynghost.views.web import render
+from dynghost.views.web import colours, render
 
 
 @single_precision()
@@ -43,11 +45,13 @@ def live(
     port: int = 8642,
     seconds: float | None = None,
     started: Callable[[str], None] = print,
+    warned: Callable[[str], None] = lambda line: print(line, file=sys.stderr),
     **options: Any,
 ) -> Session:
     """Show buckets from a growing file, or from standard input, until they end or Ctrl-C.
 
-    `started` is given the page's address. The other options are those of `reconstruct`.
+    `started` is given the page's address, and `warned` a line for each new warning or repair. The
+    other options are those of `reconstruct`. In a notebook, interrupting the kernel is Ctrl-C.
     """
     options = {name: value for name, value in options.items() if value is not None}
     file = None if source is None or os.fspath(source) == "-" else Path(source)
@@ -56,29 +60,40 @@ def live(
     if seconds is not None:
         check_number("seconds", seconds, 0, above=True)
     with listen(host, port) as listener:
-        patterns = "speckle" if patterns is None else patterns
+        patterns, label = ("speckle", "Speckle") if patterns is None else (patterns, "Your own")
         schedule = load_patterns(patterns, storage=take_options(Storage, options))
-        camera, rig = Reconstructor(schedule, **options), DemoRig(schedule) if demo else None
-        session = Session(camera, rig)
+        camera = Reconstructor(schedule, **options)
+        rig = DemoRig(camera, label, options, recorded=record is not None) if demo else None
+        session = Session(camera, rig, warned)
         name = "a simulated rig" if demo else str(file or "standard input")
         lines = Lines(name, schedule.count, isinstance(camera.detector, PhotonCounter))
         data = from_growing_file(file, session.ended) if file else from_pipe(0)
-        with _running(session):
+        with _interruptible(session):
             if record is not None:
                 start = Recording(
                     np.empty((0, schedule.count)),
                     stored_patterns(patterns, schedule, 1),
                     detector=camera.detector,
-                    settings={"dynghost": dynghost.__version__},
+                    settings={
+                        "dynghost": dynghost.__version__,
+                        **({"scene": "shapes"} if demo else {}),
+                    },
                     steps=schedule.steps,
                 )
                 session.record = GrowingRecording(Path(record), start)
             shown = (
                 "127.0.0.1" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
             )
-            session.start(None if demo else lambda: session.read(lines, data))
-            started(f"http://{shown}:{listener.getsockname()[1]}/")
-            asyncio.run(serve(listener, host, session, lambda: _page(session, name), seconds))
+            with (
+                serving(listener, host, session, _page(session, name)),
+                contextlib.closing(session),
+            ):
+                session.start(None if demo else lambda: session.read(lines, data))
+                started(f"http://{shown}:{listener.getsockname()[1]}/")
+                end = time.monotonic() + (seconds or math.inf)
+                # In short waits, since Windows delivers Ctrl-C only between them.
+                while time.monotonic() < end and not session.ended.is_set():
+                    time.sleep(0.05)
     if session.error:
         raise session.error
     return session
@@ -99,7 +114,7 @@ def _check(
 
 
 @contextlib.contextmanager
-def _running(session: Session) -> Iterator[None]:
+def _interruptible(session: Session) -> Iterator[None]:
     """Ctrl-C and a request to terminate end the run as the end of its input does."""
     own = threading.current_thread() is threading.main_thread()
     stops = [signal.SIGINT, signal.SIGTERM] * own
@@ -109,23 +124,20 @@ def _running(session: Session) -> Iterator[None]:
     try:
         yield
     finally:
-        session.close()
         torch.set_num_threads(threads)
         for stop, handler in zip(stops, before, strict=True):
             signal.signal(stop, handler)
 
 
 def _page(session: Session, name: str) -> str:
-    camera, rig = session.camera, session.rig
-    method, schedule = camera.settings["method"], camera.schedule
-    panels = {"picture": method} | (
-        {"std": "uncertainty (std)"} if method in ("gp", "unrolled") else {}
-    )
+    method, rig = session.camera.settings["method"], session.rig
     kept = f", recording to {session.record.path}" if session.record else ""
     return render(
         "live.html",
-        summary=f"From {name}: {schedule.count} patterns of {dimensions(schedule.shape)}{kept}",
-        panels=panels | ({"dgi": "dgi, to compare", "truth": "the scene"} if rig else {}),
-        controls=rig and rig.controls,
-        detectors=list(DemoRig.detectors),
+        source=f"From {name}{kept}",
+        method=method,
+        size=session.camera.schedule.shape,
+        uncertain=method in ("gp", "unrolled"),
+        rig=rig,
+        colours=colours(None),
     )

@@ -5,8 +5,10 @@ import contextlib
 import errno
 import ipaddress
 import socket
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from aiohttp import WSMsgType, web
@@ -32,15 +34,23 @@ def listen(host: str, port: int) -> socket.socket:
         raise InputError(f"can't listen on {host}, port {port}; check --host and --port") from error
 
 
-async def serve(
-    listener: socket.socket,
-    host: str,
-    session: Session,
-    page: Callable[[], str],
-    seconds: float | None,
-) -> None:
-    """Until the session ends, or for `seconds`."""
+@contextlib.contextmanager
+def serving(listener: socket.socket, host: str, session: Session, page: str) -> Iterator[None]:
+    """Answer within. The server has a thread of its own, since a notebook's already has a loop."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        server = thread.submit(asyncio.run, _serve(listener, host, session, page, stop))
+        server.add_done_callback(lambda _: session.ended.set())
+        try:
+            yield
+        finally:
+            stop.set()
+        server.result()
 
+
+async def _serve(
+    listener: socket.socket, host: str, session: Session, page: str, stop: threading.Event
+) -> None:
     @web.middleware
     async def guard(request: web.Request, handler: Any) -> web.StreamResponse:
         # Another site must not read the frames, neither directly nor through a name of its own.
@@ -53,7 +63,7 @@ async def serve(
         return await handler(request)
 
     async def index(request: web.Request) -> web.Response:
-        return web.Response(text=page(), content_type="text/html", headers=_HEADERS)
+        return web.Response(text=page, content_type="text/html", headers=_HEADERS)
 
     async def frames(request: web.Request) -> web.WebSocketResponse:
         channel, shown = web.WebSocketResponse(max_msg_size=4096, compress=False, timeout=0.2), -1
@@ -74,20 +84,24 @@ async def serve(
         channels.discard(channel)
         return channel
 
+    async def part(channel: web.WebSocketResponse) -> None:
+        """Unasked, so that a paused or hidden page also learns how the run ended."""
+        with contextlib.suppress(ConnectionError):
+            await channel.send_json(session.state())
+        await channel.close()
+
     channels: set[web.WebSocketResponse] = set()
     app = web.Application(middlewares=[guard])
     app.add_routes([web.get("/", index), web.get("/frames", frames)])
-    runner, start = web.AppRunner(app, access_log=None, shutdown_timeout=0.5), time.monotonic()
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     try:
         await web.SockSite(runner, listener).start()
-        while not session.ended.is_set() and (
-            seconds is None or time.monotonic() - start < seconds
-        ):
+        while not stop.is_set():
             await asyncio.sleep(0.05)
     finally:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*(c.close() for c in list(channels))), 1)
+            await asyncio.wait_for(asyncio.gather(*map(part, list(channels))), 1)
         await runner.cleanup()
 
 

@@ -1,6 +1,7 @@
 """One live run: a thread that takes every bucket, and one that reconstructs what it can."""
 
 import math
+import re
 import threading
 import time
 from collections import deque
@@ -8,34 +9,54 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+import torch
 
+from dynghost.errors import InputError, dimensions
 from dynghost.files.arrays import Array
-from dynghost.files.exports import grey_range
 from dynghost.pipeline.camera import Reconstructor
+from dynghost.pipeline.vetting import saturation
 from dynghost.recordings import Reconstruction
 from dynghost.recordings.growing import GrowingRecording
+from dynghost.views.live.display import Display, known_mean
 from dynghost.views.live.lines import Lines
-from dynghost.views.live.rig import DemoRig
-from dynghost.views.web import picture
+from dynghost.views.live.rig import DemoRig, Shot
+from dynghost.views.verdict import sentence
 
 DEMO_RATE = 30
-_BACKLOG, _CHECK_SECONDS = 4, 3
+_BACKLOG = 4
+_CHECK_SECONDS, _PROMPT_SECONDS = 3, 0.5
+"""Between checks, which cost several frames' time: as a rule, and in a lull or after a change."""
+_LAST_SECONDS = 1
+"""For the frames that still wait at the end."""
 
 
 class Session:
-    """`ended` is set by the end of the input, by `error`, or by whoever wants it to stop."""
+    """`ended` is set by the end of the input, by `error`, or by whoever wants it to stop.
 
-    def __init__(self, camera: Reconstructor, rig: DemoRig | None) -> None:
+    Args:
+        camera: Reconstructs the frames, unless the demo's `rig` has changed its patterns.
+        rig: The demo's, or None if buckets are read.
+        warned: Is given a line when a warning first comes up.
+
+    Attributes:
+        warnings: The reasons to doubt the latest frames.
+    """
+
+    def __init__(
+        self, camera: Reconstructor, rig: DemoRig | None, warned: Callable[[str], None]
+    ) -> None:
         self.camera, self.rig, self.ended = camera, rig, threading.Event()
         self.record: GrowingRecording | None = None
         self.error: BaseException | None = None
         self.frames = self.lost = self.skipped = self.garbled = self.heading = self.shown = 0
-        self._waiting: deque[tuple[Array, Array | None]] = deque()
+        self.warnings: list[str] = []
+        self._waiting: deque[Shot] = deque()
         self._changed, self._writing = threading.Condition(), threading.Lock()
-        self._latest: tuple[Reconstruction, dict[str, Array]] | None = None
-        self._levels, self._times = deque[float | None](maxlen=150), deque[float](maxlen=45)
-        self._whites: dict[str, float] = {}
-        self._doubts, self._checked = "", time.monotonic()
+        self._display, self._times = Display(), deque[float](maxlen=45)
+        self._level, self._noise, self._notice = math.nan, math.nan, ""
+        self._unchecked: tuple[Reconstruction, list[str]] | None = None
+        self._checked, self._checked_notice = time.monotonic(), ""
+        self._warned, self._told, self._closed = warned, set[str](), False
         self._worker = threading.Thread(target=self._guarded, args=[self._reconstruct], daemon=True)
 
     def start(self, read: Callable[[], None] | None) -> None:
@@ -48,48 +69,47 @@ class Session:
         self.ended.set()
         with self._writing:
             if self.record:
-                self.record.close()
+                self._guarded(self.record.close)
         if self._worker.ident:
             self._worker.join()
+        self._closed = True
 
     def read(self, lines: Lines, source: Iterable[bytes]) -> None:
         for data in source:
             rows, self.garbled, self.heading = lines.feed(data), lines.garbled, lines.heading
-            self._receive(rows, lines.pending)
+            self._receive(rows, lines.pending, map(Shot, rows))
 
     def state(self) -> dict[str, Any]:
         """What the page shows."""
-        panels, result = {}, None
-        if self._latest is not None:
-            result, frames = self._latest
-            for name, frame in frames.items():
-                white = self._white("picture" if name in ("dgi", "truth") else name, frames)
-                note = f"white is {white:.3g}"
-                panels[name] = {
-                    "picture": picture(frame * np.sign(white), 0, abs(white)),
-                    "note": note,
-                }
-        levels, times = list(self._levels), list(self._times)
+        times, history = list(self._times), self._display.history()
         idle = not times or time.monotonic() - times[-1] > 2 + times[-1] - times[-2:][0]
-        rate = 0 if idle or len(times) < 2 else (len(times) - 1) / (times[-1] - times[0])
-        numbers = {
-            "level": f"{levels[-1]:.4g}" if levels and levels[-1] is not None else "–",
-            "noise": f"{result.noise_std:.3g}" if result and result.noise_std is not None else "–",
-            "rate": f"{rate:.1f}",
-            **{name: vars(self)[name] for name in ("frames", "skipped", "garbled", "lost")},
+        status = "waiting" if idle else "running"
+        if self._closed:
+            status = "failed" if self.error else "ended"
+        running = status == "running" and len(times) > 1
+        figures = {
+            "sharpness": (history and history[-1][1]) or math.nan,
+            "level": self._level,
+            "noise": self._noise,
+            "rate": (len(times) - 1) / max(times[-1] - times[0], 1e-3) if running else math.nan,
         }
-        status = "Waiting for buckets." if idle else self._doubts
-        return {"panels": panels, "numbers": numbers, "levels": levels, "status": status}
-
-    def _white(self, name: str, frames: dict[str, Array]) -> float:
-        """It follows the frames slowly, so that the picture doesn't flicker."""
-        sample = np.nan_to_num(frames[name][::3, ::3], posinf=0)
-        sign = math.copysign(1, sample.mean())
-        wanted = sign * grey_range(sample * sign)[1]
-        white = self._whites.get(name, wanted)
-        steady = 0.25 * abs(white) < wanted * math.copysign(1, white) < 4 * abs(white)
-        self._whites[name] = white + 0.05 * (wanted - white) if steady else wanted
-        return self._whites[name]
+        numbers = {
+            name: "–" if math.isnan(value) else f"{value:.{4 if name == 'level' else 3}g}"
+            for name, value in figures.items()
+        }
+        numbers |= {name: vars(self)[name] for name in ("frames", "skipped", "garbled", "lost")}
+        schedule = self.camera.schedule
+        return {
+            "status": status,
+            "failure": _cause(self.error) if status == "failed" else "",
+            "warnings": list(map(sentence, self.warnings)),
+            "notice": self._notice,
+            "patterns": f"{schedule.count} patterns of {dimensions(schedule.shape)} a frame",
+            "panels": self._display.panels(),
+            "history": history,
+            "numbers": numbers,
+            "controls": self.rig.controls._asdict() if self.rig else {},
+        }
 
     def _guarded(self, job: Callable[[], None]) -> None:
         try:
@@ -99,7 +119,7 @@ class Session:
         finally:
             self.ended.set()
 
-    def _receive(self, rows: Array, pending: list[float], scene: Array | None = None) -> None:
+    def _receive(self, rows: Array, pending: list[float], shots: Iterable[Shot]) -> None:
         with self._writing:
             if self.ended.is_set():
                 return
@@ -107,10 +127,10 @@ class Session:
                 last = np.pad(pending, (0, -len(pending) % rows.shape[1]), constant_values=np.nan)
                 self.record.write(self.frames, np.vstack([rows, last.reshape(-1, rows.shape[1])]))
         self.frames, self.lost = self.frames + len(rows), self.lost + int(np.isnan(rows).sum())
-        self._levels += [None if np.isnan(r).all() else float(np.nanmean(r)) for r in rows[-150:]]
+        self._level = known_mean(rows[-1]) if len(rows) else self._level
         sets = self.camera.schedule.sets
         with self._changed:
-            self._waiting += [(row, scene) for row in rows]
+            self._waiting += shots
             # In whole rounds, so that each frame still meets its own set of patterns.
             for _ in range(max(0, len(self._waiting) - _BACKLOG) // sets * sets):
                 self._waiting.popleft()
@@ -118,29 +138,56 @@ class Session:
             self._changed.notify()
 
     def _reconstruct(self) -> None:
-        rig, due, controls = self.rig, time.monotonic(), None
+        due = time.monotonic()
         while not self.ended.is_set():
-            if rig:
+            if self.rig:
                 due = max(due + 1 / DEMO_RATE, time.monotonic() - 0.2)
                 self.ended.wait(due - time.monotonic())
-                if controls != rig.controls[:2] and self.frames % rig.schedule.sets == 0:
-                    controls = rig.controls[:2]
-                    self.camera.reset()
-                buckets, scene = rig.measure()
-                self._receive(buckets[None], [], scene)
-            with self._changed:
-                if not self._changed.wait_for(lambda: self._waiting, 0.05):
-                    continue
-                row, truth = self._waiting.popleft()
-            self._show(row, truth)
+                shot, self.camera = self.rig.measure(), self.rig.camera
+                self._receive(shot.buckets[None], [], [shot])
+            self._show_next()
+            now = time.monotonic()
+            lull = bool(self._times) and now - self._times[-1] > _PROMPT_SECONDS
+            prompt = lull or self._notice != self._checked_notice
+            if now - self._checked > (_PROMPT_SECONDS if prompt else _CHECK_SECONDS):
+                self._check()
+        due = time.monotonic() + _LAST_SECONDS
+        while self._waiting and time.monotonic() < due:
+            self._show_next()
+        self._check()
 
-    def _show(self, row: Array, truth: Array | None) -> None:
-        result = self.camera.push(row, hurry=bool(self.rig or self.skipped))
-        frames = {"picture": result.frames} | ({} if result.std is None else {"std": result.std})
-        if self.rig and truth is not None:
-            frames |= {"dgi": self.rig.dgi.push(row).frames, "truth": truth}
-        if time.monotonic() - self._checked > _CHECK_SECONDS:
-            self._doubts = " ".join(f"Warning: {doubt}." for doubt in result.doubts)
-            self._checked = time.monotonic()
+    def _show_next(self) -> None:
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._waiting, 0.05):
+                return
+            buckets, pictures, saturated = self._waiting.popleft()
+        result = self.camera.push(buckets, hurry=bool(self.rig or self.skipped))
+        if saturated is None:
+            saturated = saturation(torch.from_numpy(buckets), self.camera.detector)
+        blank = "No buckets in this frame" if np.isnan(buckets).all() else ""
+        self._notice = "Saturated: too much light" if saturated else blank
+        errors = {} if result.std is None else {"std": result.std}
+        self._display.add({"picture": result.frames, **errors, **pictures}, buckets)
+        self._noise = math.nan if result.noise_std is None or blank else result.noise_std
         self._times.append(time.monotonic())
-        self._latest, self.shown = (result, frames), self.shown + 1
+        self._unchecked, self.shown = (result, saturated), self.shown + 1
+
+    def _check(self) -> None:
+        """Renew the warnings. They stand until later frames give none, whatever else happens."""
+        if self._unchecked is None:
+            return
+        (result, saturated), self._unchecked = self._unchecked, None
+        self.warnings = list(dict.fromkeys([*saturated, *map(str, result.doubts)]))
+        self._checked, self._checked_notice = time.monotonic(), self._notice
+        for warning in self.warnings:
+            self._tell(f"Warning: {warning}")
+
+    def _tell(self, line: str) -> None:
+        # The same line with other numbers, every few seconds, would bury the rest.
+        if (gist := re.sub(r"[-\d.]+", "", line)) not in self._told:
+            self._told.add(gist)
+            self._warned(line)
+
+
+def _cause(error: BaseException | None) -> str:
+    return sentence(error if isinstance(error, InputError) else f"{type(error).__name__}: {error}")

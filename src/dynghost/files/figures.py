@@ -1,0 +1,185 @@
+"""A figure for a paper: a still or a strip of frames, with colour bars and a scale bar."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap, Normalize
+from matplotlib.figure import Figure
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+
+from dynghost.files.arrays import Array
+from dynghost.files.looks import Look
+from dynghost.files.shades import ERROR_CMAP, UNKNOWN, bar_range
+
+_COLUMNS = 8
+# In inches. A strip then fills a journal's page, and a still one of its two columns.
+_STRIP, _STILL, _GAP, _HEADING, _SIDE, _BAR, _BAR_ROOM = 6.0, 2.6, 0.05, 0.22, 0.3, 0.1, 0.8
+_STYLE: Any = {
+    "font.size": 8,
+    # Names come from users, so a $ in one starts no formula.
+    "text.parse_math": False,
+    "text.usetex": False,
+}
+_SAVING: Any = {"svg.fonttype": "none", "pdf.fonttype": 42, "svg.hashsalt": "dynghost"}
+"""Text stays text that can be edited, in the kind of font that journals ask for."""
+
+
+class FramesFigure(Figure):
+    """A Matplotlib figure that is saved fit to print, and that a notebook shows once."""
+
+    def savefig(self, fname: Any, **options: Any) -> None:  # type: ignore[override]
+        with matplotlib.rc_context(_SAVING), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            super().savefig(fname, **{"dpi": 300, "bbox_inches": "tight", **options})
+
+    def _repr_mimebundle_(self, **_: Any) -> None:
+        # As a cell's value it is being shown now. While open, it would be again at the cell's end.
+        if "inline" in matplotlib.get_backend():
+            from matplotlib import pyplot
+
+            pyplot.close(self)
+
+
+class _Group(NamedTuple):
+    """Videos (n, H, W) by their names, which share a colour bar."""
+
+    videos: Mapping[str, Array]
+    cmap: Colormap
+    limits: tuple[float, float]
+    label: str
+
+
+def draw(
+    videos: Mapping[str, Array],
+    std: Array | None,
+    headings: Sequence[str],
+    look: Look,
+    figure: Figure | None = None,
+) -> Figure:
+    """A row for each video and a column for each frame; of one frame, all side by side.
+
+    Args:
+        videos: (n, H, W) by their names. The first is the result, and sets the range of all.
+        std: The result's uncertainty, if it is wanted.
+        headings: For each of the n frames.
+        look: The colours, the scale bar and the title.
+        figure: An empty one to draw in.
+    """
+    figure = FramesFigure() if figure is None else figure
+    result, cmaps = next(iter(videos.values())), matplotlib.colormaps
+    groups = [
+        _Group(videos, cmaps[look.cmap or "gray"], look.limits(bar_range(result)), "Brightness")
+    ]
+    if std is not None:
+        label = "Uncertainty (1σ)" + "\nblue: unknown" * bool(np.isinf(std).any())
+        errors = cmaps[ERROR_CMAP].with_extremes(bad=UNKNOWN)
+        groups.append(_Group({"uncertainty": std}, errors, bar_range(std), label))
+    with matplotlib.rc_context(_STYLE):
+        sheet = _Sheet(figure, result.shape, len(videos) + len(groups) - 1)
+        sheet.fill(groups, headings, look.title)
+        if bar := look.scale_bar(result.shape[-1]):
+            _scale_bar(figure.axes[0], *bar, result.shape[-2])
+    return figure
+
+
+class _Sheet:
+    """Places axes in inches from the top left. Layout engines leave gaps between pictures."""
+
+    def __init__(self, figure: Figure, shape: tuple[int, ...], rows: int) -> None:
+        self.figure, self.count, self.named = figure, shape[0], rows > 1
+        lines = -(-self.count // _COLUMNS)
+        self.columns = -(-self.count // lines)
+        # A line scan would be too thin to see.
+        aspect = float(np.clip(shape[1] / shape[2], 1 / 8, 8))
+        across = rows if self.count == 1 else self.columns
+        self.width = min(_STILL, max(_STRIP / across, 0.75), 1.5 * _STILL / aspect)
+        self.height = self.width * aspect
+        self.boxes: dict[Axes, tuple[float, float, float, float]] = {}
+
+    def fill(self, groups: list[_Group], headings: Sequence[str], title: str | None) -> None:
+        left, top = _SIDE, _HEADING * (1 + bool(title))
+        for group in groups:
+            if self.count == 1:
+                left = self._still(group, left, top, headings[0]) + _BAR_ROOM
+            else:
+                headed = group is groups[0] or self.count > self.columns
+                top = self._strip(group, top, headings if headed else None) + _GAP
+        right = max(x + width for x, _, width, _ in self.boxes.values()) + _BAR_ROOM
+        bottom = max(y + height for _, y, _, height in self.boxes.values()) + _HEADING
+        self.figure.set_layout_engine("none")
+        self.figure.set_size_inches(right, bottom)
+        for axes, (x, y, width, height) in self.boxes.items():
+            box = x / right, 1 - (y + height) / bottom, width / right, height / bottom
+            axes.set_position(box)
+        if title:
+            self.figure.suptitle(_printable(title), y=1 - _GAP / bottom, fontsize=10)
+
+    def _still(self, group: _Group, left: float, top: float, heading: str) -> float:
+        for name, (frame,) in group.videos.items():
+            axes = self._picture(group, frame, left, top)
+            words = [name] * self.named + [heading] * bool(heading and len(self.boxes) == 1)
+            axes.set_title(_printable(", ".join(words)), fontsize=8, pad=4)
+            left += self.width + _GAP
+        self._colour_bar(group, left, top, self.height)
+        return left
+
+    def _strip(self, group: _Group, top: float, headings: Sequence[str] | None) -> float:
+        start = top = top + _HEADING * bool(headings and self.boxes)
+        for first in range(0, self.count, self.columns):
+            top += _HEADING * bool(first)
+            for row, (name, video) in enumerate(group.videos.items()):
+                for column, frame in enumerate(video[first : first + self.columns]):
+                    axes = self._picture(group, frame, _SIDE + column * (self.width + _GAP), top)
+                    if headings and not row:
+                        axes.set_title(headings[first + column], fontsize=8, pad=4)
+                    if self.named and not column:
+                        axes.set_ylabel(_printable(name))
+                top += self.height + _GAP
+        right = _SIDE + self.columns * (self.width + _GAP)
+        self._colour_bar(group, right, start, top - _GAP - start)
+        return top
+
+    def _picture(self, group: _Group, frame: Array, left: float, top: float) -> Axes:
+        axes = self._axes(left, top, self.width, self.height)
+        # Without interpolation, a PDF or an SVG holds the frame's own pixels.
+        style: Any = {"interpolation": "none", "aspect": "auto", "origin": "upper"}
+        axes.imshow(frame, group.cmap, Normalize(*group.limits), **style)
+        axes.set(xticks=[], yticks=[])
+        axes.spines[:].set_linewidth(0.4)
+        return axes
+
+    def _colour_bar(self, group: _Group, left: float, top: float, height: float) -> None:
+        """It ends in a point where values go past it. Noise just below black doesn't count."""
+        (low, high), image = group.limits, self.figure.axes[-1].images[0]
+        known = [video[np.isfinite(video)] for video in group.videos.values()]
+        under = any((values < low - 0.1 * (high - low)).any() for values in known)
+        over = any((values > high).any() for values in known)
+        ends: Any = (("neither", "max"), ("min", "both"))[under][over]
+        axes = self._axes(left + _GAP, top, _BAR, height)
+        bar = self.figure.colorbar(image, axes, extend=ends, format="%.4g")
+        bar.set_label(group.label if height > 0.9 else group.label.replace(" (", "\n("))
+        axes.spines[:].set_linewidth(0.4)
+        axes.tick_params(labelsize=7, width=0.4, length=2)
+
+    def _axes(self, *box: float) -> Axes:
+        axes = self.figure.add_axes((0, 0, 1, 1))
+        self.boxes[axes] = box  # type: ignore[assignment]
+        return axes
+
+
+def _scale_bar(axes: Axes, pixels: float, label: str, height: int) -> None:
+    style = {"color": "white", "pad": 0.25, "borderpad": 0.3, "sep": 2, "label_top": True}
+    bar = AnchoredSizeBar(
+        axes.transData, pixels, _printable(label), "lower right", size_vertical=height / 60, **style
+    )
+    bar.patch.set(facecolor="black", alpha=0.55, linewidth=0)
+    axes.add_artist(bar)
+
+
+def _printable(text: object) -> str:
+    """XML can't hold control characters, nor the stray bytes of a file's name."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))

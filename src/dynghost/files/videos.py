@@ -1,0 +1,64 @@
+"""GIF and MP4, from pictures of 256 greys."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dynghost.errors import InputError
+from dynghost.files.arrays import Array
+from dynghost.files.shades import palette
+
+_LEAST_SIDE = 256
+"""Players blur a smaller video as they enlarge it, and Windows' decoder refuses one under 48."""
+_USUAL_LONGEST, _LONGEST = 4096, 8192
+"""The longest side that common decoders take, and that `zoom` may ask for."""
+_BT601 = 6
+"""FFmpeg's number for the colours that it converts to. Untold, players guess by the size."""
+
+
+def enlargement(size: tuple[int, ...], zoom: int | None) -> int:
+    """`zoom`, or else the least whole factor that brings both sides to 256 pixels.
+
+    >>> enlargement((32, 48), None), enlargement((100, 300), None), enlargement((1, 1024), None)
+    (8, 3, 4)
+    """
+    if zoom is None:
+        return max(1, min(-(-_LEAST_SIDE // min(size)), _USUAL_LONGEST // max(size)))
+    if zoom > (most := max(1, _LONGEST // max(size))):
+        raise InputError(f"a video can be {_LONGEST} pixels wide or high; lower zoom to {most}")
+    return zoom
+
+
+def write_gif(path: Path, pictures: Iterable[Array], fps: float, cmap: str | None) -> None:
+    import av
+
+    # GIF counts in hundredths of a second, and viewers slow down anything under two.
+    rate = Fraction(100, max(2, round(100 / fps)))
+    colours = np.insert(palette(cmap), 0, 255, axis=1)  # Opacity comes first.
+    with path.open("wb") as file, av.open(file, "w", format="gif") as container:
+        stream: Any = container.add_stream("gif", rate)
+        for number, picture in enumerate(pictures):
+            if not number:
+                stream.pix_fmt, (stream.height, stream.width) = "pal8", picture.shape
+            frame = av.VideoFrame.from_ndarray((picture, colours), "pal8")  # type: ignore[arg-type]
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+def write_mp4(path: Path, pictures: Iterable[Array], fps: float, cmap: str | None) -> None:
+    import av
+
+    colours, rate = palette(cmap), Fraction(fps).limit_denominator(1001)
+    with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
+        stream = container.add_stream("h264", rate, {"crf": "12"})
+        for number, picture in enumerate(pictures):
+            # The one pixel format that every player takes needs even sides.
+            even = np.pad(picture, [(0, side % 2) for side in picture.shape], "edge")
+            if not number:
+                stream.pix_fmt, (stream.height, stream.width) = "yuv420p", even.shape
+                stream.codec_context.colorspace = _BT601
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(colours[even], "rgb24")))
+        container.mux(stream.encode())

@@ -1,0 +1,82 @@
+"""What a result is shown beside: other methods, and the scene of a simulation."""
+
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from dynghost.errors import InputError
+from dynghost.files.access import reading
+from dynghost.files.arrays import Array, is_path
+from dynghost.files.exports import Export
+from dynghost.methods.catalogue import NETWORKS, UNTRAINED
+from dynghost.pipeline.camera import Reconstructor
+from dynghost.pipeline.reconstruction import Inputs
+from dynghost.recordings import Recording
+from dynghost.recordings.recording import is_recording
+
+Frames = Callable[[Sequence[int]], Array]
+"""Gives the frames with these rising numbers, counted through all sequences: (n, H, W)."""
+TRUTH = "truth"
+_OF_THE_RIG = ("detector", "stills", "gain", "flat")
+
+
+def comparisons(source: Any, inputs: Inputs, names: str | Sequence[str]) -> dict[str, Frames]:
+    """The frames of each method or model in `names`, and under "truth" those of `source`."""
+    found: dict[str, Frames] = {}
+    for name in filter(None, map(str.strip, names.split(",") if isinstance(names, str) else names)):
+        if name.lower() != TRUTH:
+            found[name] = partial(_reconstructed, _camera(inputs, name), inputs)
+        elif truth := truth_of(source, inputs):
+            found[TRUTH] = truth
+        else:
+            raise InputError(f"{inputs.name}: holds no truth; leave that out of --compare")
+    return found
+
+
+def truth_of(source: Any, inputs: Inputs) -> Frames | None:
+    """The scene that a recording holds, if it has one for each frame. A file's stays on disk."""
+    leading = inputs.buckets.shape[:-1]
+
+    def frames(numbers: Sequence[int]) -> Array:
+        def some(truth: Any) -> Array:
+            return np.stack([truth[np.unravel_index(number, leading)] for number in numbers])
+
+        return _stored(source, lambda truth, _: some(truth))
+
+    shape = _stored(source, lambda truth, _: getattr(truth, "shape", None))
+    return frames if shape == (*leading, *inputs.schedule.shape) else None
+
+
+def is_simulated(source: Any) -> bool:
+    return bool(_stored(source, lambda _, settings: "scene" in settings))
+
+
+def _stored(source: Any, read: Callable[[Any, Any], Any]) -> Any:
+    """What `read` makes of a recording's truth and settings; None for any other source."""
+    if is_path(source) and is_recording(Path(source)):
+        with reading(Path(source), "a recording"), h5py.File(source, "r") as file:
+            return read(file.get("truth"), json.loads(file.attrs["settings"]))
+    return read(source.truth, source.settings) if isinstance(source, Recording) else None
+
+
+def _camera(inputs: Inputs, name: str) -> Reconstructor:
+    known = name.lower() in (*UNTRAINED, *NETWORKS) or not (
+        Path(name).suffix or name.lower() in ("general", "digits")
+    )
+    options = {key: value for key, value in inputs.options.items() if key in _OF_THE_RIG}
+    options["method" if known else "model"] = name
+    return Reconstructor(inputs.schedule, **options)
+
+
+def _reconstructed(camera: Reconstructor, inputs: Inputs, numbers: Sequence[int]) -> Array:
+    if camera.method.frame_by_frame and inputs.schedule.sets == 1:
+        shown = inputs.buckets.reshape(-1, inputs.schedule.count)[list(numbers)]
+        if not np.isnan(shown).all():
+            return camera(shown).frames
+    job = camera.job(inputs.buckets, times=inputs.times)
+    return Export(job.shape, job.chunks).pick(numbers)["frames"]

@@ -1,0 +1,131 @@
+const STATUS = {
+  waiting: "Waiting for buckets.", running: "Running", ended: "The run has ended.", failed: "The run failed.",
+  lost: "Connection lost.",
+};
+const pictures = Object.fromEntries([...document.querySelectorAll(".picture")].map((f) => [f.id, new Picture(f, colours)]));
+const socket = new WebSocket(`ws://${location.host}/frames`);
+const send = (message) => socket.readyState === WebSocket.OPEN && socket.send(JSON.stringify(message));
+// `adjusted` is true if a control was moved since the last request, whose answer doesn't know of it.
+let paused = false, adjusted = false, latest = null, points = [], charted = 0, told = null;
+
+// One frame is asked for at a time, so a slow browser misses frames and holds nothing up.
+function ask() {
+  adjusted = false;
+  send({ next: true });
+}
+socket.onopen = ask;
+socket.onmessage = async (event) => {
+  const state = (latest = JSON.parse(event.data));
+  showStatus(state.status);
+  showMessages(state);
+  if (!adjusted) showControls(state.controls);
+  if (!paused) await showFrame(state);
+  if (paused) setTimeout(ask, 300);
+  else requestAnimationFrame(ask);
+};
+socket.onclose = () => {
+  if (!["ended", "failed"].includes(latest?.status)) showStatus("lost");
+  $("rate").textContent = "–";
+  for (const control of $("controls")?.elements ?? []) control.disabled = true;
+};
+
+function showStatus(status) {
+  if ($("status").textContent !== STATUS[status]) $("status").textContent = STATUS[status];
+  $("status").className = `tag ${status}`;
+}
+
+function showMessages({ failure, warnings }) {
+  const messages = [...(failure ? [["", failure]] : []), ...warnings.map((text) => ["", `Warning: ${text}`])];
+  if (told === (told = JSON.stringify(messages))) return;  // Or they could not be selected and copied.
+  if (!messages.length) messages.push(["none", "No warnings."]);
+  $("messages").replaceChildren(...messages.map(([className, textContent]) => Object.assign(document.createElement("p"), { className, textContent })));
+}
+
+async function showFrame(state) {
+  const videos = await Promise.all(Object.entries(state.panels).map(async ([name, packed]) => [name, await unpack(packed)]));
+  if (state !== latest) return;
+  for (const [name, video] of videos) pictures[name]?.show(video, 0, false);
+  if (videos.length) {
+    const { width, height } = pictures.picture.video;
+    document.documentElement.style.setProperty("--ratio", Math.max(1 / 8, Math.min(8, width / height)));
+    $("snapshot").disabled = false;
+  }
+  for (const [name, value] of Object.entries(state.numbers)) $(name).textContent = value;
+  if (socket.readyState === WebSocket.CLOSED) $("rate").textContent = "–";
+  $("shown").textContent = `: ${state.patterns}`;
+  $("notice").textContent = state.notice || (state.warnings.length ? "Doubt this picture: see the warning" : "");
+  points = state.history;
+  if (state.status !== "running" || performance.now() - charted > 200) drawCharts();
+}
+
+function drawCharts() {
+  charted = performance.now();
+  const first = points[0]?.[0] ?? 0, x = [first, Math.max(first + 10, points.at(-1)?.[0] ?? 0)];
+  const column = (k) => [{ high: points.map((point) => point[k]), at: (i) => points[i]?.[0] }];
+  const best = Math.max(...column(1)[0].high);
+  chart($("sharpnesses"), { series: column(1), x, xLabel: "Time, s", yLabel: "Cycles across", guide: best > 0 ? best : null });
+  chart($("levels"), { series: column(2), x, xLabel: "Time, s", yLabel: "Mean bucket" });
+}
+window.onresize = drawCharts;
+drawCharts();
+
+$("pause").onclick = () => {
+  paused = !paused;
+  $("pause").textContent = paused ? "Resume" : "Pause";
+  if (!paused && latest) showFrame(latest);
+};
+
+// All panels show the same part: `centre` is its middle, as shares of the width and the height.
+let centre = [0.5, 0.5];
+function zoom() {
+  const factor = Number($("zoom").value), half = 0.5 / factor;
+  centre = centre.map((share) => Math.max(half, Math.min(1 - half, share)));
+  const [left, top] = centre.map((share) => share - half);
+  for (const { canvas } of Object.values(pictures)) canvas.style.transform = `scale(${factor}) translate(${-100 * left}%, ${-100 * top}%)`;
+  document.body.classList.toggle("zoomed", factor > 1);
+  return [left, top, 1 / factor];
+}
+$("zoom").oninput = zoom;
+for (const { view } of Object.values(pictures)) {
+  view.onpointerdown = (down) => {
+    const from = centre, scale = Number($("zoom").value);
+    view.setPointerCapture(down.pointerId);
+    view.onpointermove = ({ clientX, clientY }) => {
+      centre = [from[0] - (clientX - down.clientX) / view.clientWidth / scale, from[1] - (clientY - down.clientY) / view.clientHeight / scale];
+      zoom();
+    };
+  };
+  view.onlostpointercapture = () => { view.onpointermove = null; };
+}
+
+$("snapshot").onclick = () => {
+  const { width, height } = pictures.picture.video, [left, top, share] = zoom(), now = new Date().toLocaleString("sv");
+  const crop = [Math.floor(left * width), Math.floor(top * height), Math.ceil(share * width), Math.ceil(share * height)];
+  const caption = `${$("controls") ? "Simulation" : "Live"}, ${now}, sharpness ${$("sharpness").textContent}`;
+  pictures.picture.save(`live-${now.replace(/\D/g, "-")}`, caption, { crop });
+};
+
+// The rig's own settings, which another tab may have changed.
+function showControls(controls) {
+  if (!$("controls")) return;
+  for (const [name, value] of Object.entries(controls)) if ($(name).value !== String(value)) $(name).value = value;
+  $("light-value").textContent = `${Number((10 ** $("light").value).toPrecision(3)).toLocaleString("en")} photons a bucket`;
+  $("speed-value").textContent = `${short($("speed").value / 2.56, 2)}% of the width a frame`;
+}
+function adjust(control) {
+  adjusted = true;
+  send({ [control.id]: control.type === "range" ? Number(control.value) : control.value });
+  showControls({});
+}
+const next = (select) => { select.selectedIndex = (select.selectedIndex + 1) % select.length; };
+const keys = { " ": () => $("pause").click(), s: () => $("snapshot").click(), z() { next($("zoom")); zoom(); } };
+if ($("controls")) {
+  const change = (id, how) => () => { if (!$(id).disabled) { how($(id)); adjust($(id)); } };
+  const step = (id, by) => change(id, (slider) => slider.stepUp(by));
+  $("controls").oninput = (event) => adjust(event.target);
+  Object.assign(keys, {
+    ArrowUp: step("light", 1), ArrowDown: step("light", -1), ArrowRight: step("speed", 1), ArrowLeft: step("speed", -1),
+    d: change("detector", next), p: change("patterns", next),
+  });
+}
+shortcuts(keys);

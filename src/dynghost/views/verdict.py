@@ -1,0 +1,94 @@
+"""Whether to trust a result, in plain words."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from dynghost.detectors import Analog, Detector
+from dynghost.files.arrays import Array
+from dynghost.pipeline.job import Job
+
+_OVERSURE = 2.0
+"""The misfit from which a method is surer than it should be."""
+_NINE_IN_TEN = 1.645
+
+
+class Verdict(NamedTuple):
+    """Sentences for the top of a report.
+
+    Attributes:
+        mood: "passed", "doubted" or "unchecked".
+        headline: The verdict in a few words.
+        doubts: What to doubt.
+        checked: What was checked, and how it came out.
+        unchecked: What could not be.
+    """
+
+    mood: str
+    headline: str
+    doubts: list[str]
+    checked: list[str]
+    unchecked: list[str]
+
+
+def judge(job: Job, detector: Detector, found: Mapping[str, Array], truth: Array | None) -> Verdict:
+    """`found` has some of the finished job's `frames` and their `std`, and every `misfit`."""
+    doubts = [sentence(doubt) for doubt in job.doubts()]
+    checked, unchecked = list[str](), list[str]()
+    misfit = found.get("misfit", np.empty(0))
+    misfit = misfit[np.isfinite(misfit)]
+    if "misfit" not in found:
+        unchecked.append(
+            f"Whether the buckets hold a picture at all: {job.settings['method']} has no model of "
+            "its error. The default method and gp have."
+        )
+    elif not len(misfit):
+        unchecked.append("The fit: there were no buckets to spare for a test.")
+    else:
+        usual, poor = float(np.median(misfit)), int((misfit > _OVERSURE).sum())
+        checked.append(
+            f"Buckets that were left out as a test were predicted with {usual:.2g} times the "
+            "expected error. About 1 is right"
+            + (f"; in {poor} of {len(misfit)} frames it was over 2." if poor > 1 else ".")
+        )
+        if usual > _OVERSURE:
+            doubts.append(
+                "Test buckets were missed by over twice the expected error, so something in the "
+                "rig or the scene is not as the method assumes."
+            )
+        checked.append(
+            "Signs of wrong patterns, stray buckets and an unsuited model were looked for"
+            + ("." if doubts else ", and none was found.")
+        )
+    if isinstance(detector, Analog) and detector.full_scale is None:
+        unchecked.append("Saturation: --full-scale would tell where the detector clips.")
+    else:
+        checked.append("Saturated buckets were looked for, and any are left out.")
+    if truth is not None:
+        checked.append(_against_truth(found["frames"], found.get("std"), truth))
+    if doubts:
+        return Verdict("doubted", "Doubt this result", doubts, checked, unchecked)
+    if not len(misfit):
+        return Verdict("unchecked", "This result is not checked", doubts, checked, unchecked)
+    return Verdict("passed", "The checks passed", doubts, checked, unchecked)
+
+
+def sentence(words: object) -> str:
+    """With a full stop, and a capital unless it begins with a file's name.
+
+    >>> sentence("up to 5% are lost"), sentence("run.csv: is cut off")
+    ('Up to 5% are lost.', 'run.csv: is cut off.')
+    """
+    text = str(words).rstrip(".")
+    return f"{text[:1].upper() if text.split(' ')[0].isalpha() else text[:1]}{text[1:]}."
+
+
+def _against_truth(frames: Array, std: Array | None, truth: Array) -> str:
+    errors = np.abs(frames - truth)
+    rms = np.sqrt(np.mean(errors.astype(float) ** 2))
+    words = f"Against the true scene, the error is {rms:.2g} (RMS)"
+    if std is None:
+        return f"{words}."
+    within = np.mean(errors <= _NINE_IN_TEN * std)
+    return f"{words}, and {within:.0%} of pixels lie within 1.6σ. About 90% should."
