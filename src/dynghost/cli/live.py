@@ -54,7 +54,11 @@ def live(
         if browser:
             webbrowser.open(address)
 
-    run = dynghost.live(**arguments, started=started)
+    def warned(line: str) -> None:
+        with suppress(BrokenPipeError):
+            say(line, err=True)
+
+    run = dynghost.live(**arguments, started=started, warned=warned)
     kept = f"; wrote {record}" if record and record.exists() else ""
     above = f", after a heading of {run.heading} line(s)" * (run.heading > 0)
     say(f"{run.frames} frames, {run.garbled} garbled lines, {run.lost} lost buckets{above}{kept}")

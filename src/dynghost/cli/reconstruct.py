@@ -7,9 +7,8 @@ from typing import Annotated, Any
 import typer
 
 import dynghost
-from dynghost.cli import lab, options
+from dynghost.cli import lab, options, pictures
 from dynghost.cli.options import option, progress_bar, say
-from dynghost.errors import InputError, check_number
 from dynghost.files.access import check_output
 
 
@@ -26,18 +25,16 @@ def reconstruct(
     output: Annotated[
         Path,
         option(
-            ".npy, .npz, .h5, .mat, .tif, .gif, .mp4, or .html for a report.",
+            "A report (.html), a figure (.png, .pdf, .svg), a video (.gif, .mp4), the numbers "
+            "(.npy, .npz, .h5, .mat, .tif), or a folder for 16-bit frames.",
             "--output",
             "-o",
-            metavar="FILE",
+            metavar="PATH",
         ),
     ],
     patterns: Annotated[str | None, option(options.PATTERNS_HELP)] = None,
     method: options.Method = None,
     model: options.Model = None,
-    compare: Annotated[
-        str, option("More methods or models, for a report.", metavar="NAME,...")
-    ] = "",
     stills: Annotated[
         bool, option("The frames have nothing to do with each other.", "--stills")
     ] = False,
@@ -92,23 +89,34 @@ def reconstruct(
     ] = None,
     iterations: Annotated[int | None, option("For a solver.  [default: 200]", metavar="N")] = None,
     device: Annotated[str, option("cpu or cuda.", metavar="NAME")] = "cpu",
-    fps: Annotated[float, option("Frames a second of a video or report.", metavar="X")] = 10,
+    compare: pictures.Compare = "",
+    frames: pictures.Frames = None,
+    uncertainty: pictures.Uncertainty = False,
+    cmap: pictures.Cmap = None,
+    range: pictures.Range = None,
+    pixel_size: pictures.PixelSize = None,
+    fps: pictures.Fps = None,
+    zoom: pictures.Zoom = None,
+    title: pictures.Title = None,
 ) -> None:
     """Recover frames from buckets.
 
     Example: dynghost reconstruct buckets.npy --patterns patterns.npy -o video.mp4
     """
     arguments = dict(locals())
-    for name in ("context", "output", "fps", "compare"):
+    for name in ("context", "output", "compare"):
         del arguments[name]
-    from dynghost.files.exports import WRITERS
+    from dynghost.files.exports import check_export, export
+    from dynghost.files.looks import Look
 
-    inputs = [buckets, patterns, flat, trigger, reference, times, sync]
-    check_output(output, [*WRITERS, ".html"], inputs)
-    check_number("fps", fps, 0.01, 1000)
-    if compare and output.suffix.lower() != ".html":
-        raise InputError(f"{output}: --compare is for a report; end the name in .html")
+    shown = {name: arguments.pop(name) for name in vars(Look())}
+    look, files = Look(**shown), [buckets, patterns, flat, trigger, reference, times, sync]
+    if is_report := output.suffix.lower() == ".html":
+        check_output(output, [".html"], files)
+    else:
+        check_export(output, look, files, bool(compare))
     from dynghost.pipeline.reconstruction import read_inputs
+    from dynghost.views.comparison import comparisons, exported
 
     with progress_bar("Frames") as (set_total, advance):
 
@@ -116,12 +124,14 @@ def reconstruct(
             set_total(math.prod(job.shape[:-2]))
             job.progress = advance
 
-        if output.suffix.lower() == ".html":
-            extras = {"compare": compare, "fps": fps, "command": context.obj, "progress": follow}
-            job = dynghost.report(output=output, **extras, **arguments)
+        if is_report:
+            extras = {"compare": compare, "command": context.obj, "progress": follow}
+            job = dynghost.report(output=output, **extras, **shown, **arguments)
         else:
-            follow(job := read_inputs(**arguments).job())
-            job.save(output, fps)
+            inputs = read_inputs(**arguments)
+            follow(job := inputs.job())
+            others = comparisons(buckets, inputs, job, compare)
+            export(output, exported(job, look, others), job.sources)
     say(f"Wrote {output}: {job.summary()}")
     say(*(f"Repaired: {repair}" for repair in job.repairs))
     say(*(f"Warning: {doubt}" for doubt in job.doubts()), err=True)

@@ -129,31 +129,37 @@ def is_folder(path: Path) -> bool:
 
 
 def check_export(
-    path: Path, look: Look, inputs: Iterable[object] = (), also: Sequence[str] = ()
+    path: Path, look: Look, inputs: Iterable[object] = (), compared: bool = False
 ) -> None:
-    """Refuse, before any work, an output that `export` would. `also` are the caller's formats."""
+    """Refuse, before any work, an output that `export` would. `compared` adds other methods."""
     suffix = path.suffix.lower()
     if is_folder(path):
         check_folder(path, inputs)
-        return look.check_only(["frames", "range"], f"{path}: a folder of frames")
-    check_output(path, [*WRITERS, *also], inputs)
-    if suffix in FIGURES:
-        look.check_only([name for name in vars(look) if name != "zoom"], f"{path}: a figure")
-    elif suffix in _VIDEOS:
-        look.check_only(["frames", "cmap", "range", "zoom"], f"{path}: a video")
-    elif suffix in WRITERS:
-        look.check_only([], f"{path}: a file of numbers")
+        look.check_only(["frames", "range"], f"{path}: a folder of frames")
+    elif suffix not in WRITERS:
+        raise InputError(
+            f"{path}: unknown output format; end the name in {', '.join(WRITERS)}, in nothing "
+            "for a folder of frames, or with the command in .html for a report"
+        )
+    else:
+        check_output(path, WRITERS, inputs)
+        if suffix in FIGURES:
+            look.check_only(vars(look).keys() - {"zoom"}, f"{path}: a figure")
+        elif suffix in _VIDEOS:
+            look.check_only(["frames", "cmap", "range", "zoom"], f"{path}: a video")
+        else:
+            look.check_only([], f"{path}: a file of numbers")
+    if compared and suffix not in FIGURES:
+        raise InputError(
+            f"{path}: --compare is for a report or a figure; "
+            "end the name in .html, .png, .pdf or .svg"
+        )
 
 
 def export(path: Path, content: Export, inputs: Iterable[object] = ()) -> None:
     """Write the format that the suffix names, unless that would replace one of `inputs`."""
     suffix = path.suffix.lower()
-    check_export(path, content.look, inputs)
-    if content.others and suffix not in FIGURES:
-        raise InputError(
-            f"{path}: --compare is for a figure or a report; "
-            "end the name in .png, .pdf, .svg or .html"
-        )
+    check_export(path, content.look, inputs, bool(content.others))
     if is_folder(path):
         return _write_folder(path, content)
     if suffix == ".mat" and 4 * math.prod(content.shape) >= 2**31:
@@ -176,7 +182,7 @@ def _spooled(
     """
     numbers, size = content.look.numbers(content.count), content.shape[-2:]
     stride, chosen = len(numbers) * math.prod(size) // SAMPLES | 1, set(numbers)
-    samples, least, most = [], math.inf, -math.inf
+    samples, least, most = list[Array](), math.inf, -math.inf
     with tempfile.TemporaryFile(dir=path.parent) as spool:
         for number, frame in enumerate(content.frames()):
             if number in chosen:

@@ -31,7 +31,7 @@ _SAVING: Any = {"svg.fonttype": "none", "pdf.fonttype": 42, "svg.hashsalt": "dyn
 class FramesFigure(Figure):
     """A Matplotlib figure that is saved fit to print, and that a notebook shows once."""
 
-    def savefig(self, fname: Any, **options: Any) -> None:  # type: ignore[override]
+    def savefig(self, fname: Any, **options: Any) -> None:
         with matplotlib.rc_context(_SAVING), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             super().savefig(fname, **{"dpi": 300, "bbox_inches": "tight", **options})
@@ -101,7 +101,7 @@ class _Sheet:
         self.boxes: dict[Axes, tuple[float, float, float, float]] = {}
 
     def fill(self, groups: list[_Group], headings: Sequence[str], title: str | None) -> None:
-        left, top = _SIDE, _HEADING * (1 + bool(title))
+        left, top = _SIDE, _HEADING * (bool(self.named or headings[0]) + bool(title)) + _GAP
         for group in groups:
             if self.count == 1:
                 left = self._still(group, left, top, headings[0]) + _BAR_ROOM
@@ -116,7 +116,8 @@ class _Sheet:
             box = x / right, 1 - (y + height) / bottom, width / right, height / bottom
             axes.set_position(box)
         if title:
-            self.figure.suptitle(_printable(title), y=1 - _GAP / bottom, fontsize=10)
+            middle = (_SIDE + right - _BAR_ROOM) / 2 / right
+            self.figure.suptitle(_printable(title), x=middle, y=1 - _GAP / bottom, fontsize=10)
 
     def _still(self, group: _Group, left: float, top: float, heading: str) -> float:
         for name, (frame,) in group.videos.items():

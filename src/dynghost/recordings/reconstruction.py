@@ -3,12 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from dynghost.errors import InputError, dimensions
 from dynghost.files.access import PathLike
-from dynghost.files.arrays import Array
+from dynghost.files.arrays import Array, as_array
 from dynghost.files.exports import Export, export
+from dynghost.files.looks import Look
 from dynghost.recordings.repairs import Repair, with_repairs
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Reconstruction:
@@ -60,16 +65,68 @@ class Reconstruction:
         """ "frozen" or "sequential": what was used for most sequences."""
         return str(self.settings["timing"])
 
-    def save(self, path: PathLike, fps: float = 10) -> None:
-        """Write .npy, .npz, .h5, .mat or .tif (the numbers), or .gif or .mp4 (pictures)."""
+    def save(self, path: PathLike, fps: float | None = None, **options: Any) -> None:
+        """Write the format that the name ends in.
 
+        Args:
+            path: .npy, .npz, .h5, .mat or .tif for the numbers, .png, .pdf or .svg for a figure,
+                .gif or .mp4 for a video, or no suffix for a folder of 16-bit frames.
+            fps: Frames a second: the times in a figure, and a video's pace, which is else 10.
+            options: For a figure, those of `plot`. A video takes `frames`, `cmap`, `range` and
+                `zoom`, a whole factor; a folder takes `frames` and `range`.
+        """
+        export(Path(path), self._export(fps=fps, **options), self.sources)
+
+    def plot(self, frames: Any = None, **options: Any) -> "Figure":
+        """A Matplotlib figure of a still, or of a strip of frames, with a colour bar.
+
+        Args:
+            frames: Which, from 0: a number, a list or a slice. By default five, evenly spread.
+            options: Any of these:
+                `uncertainty=True` adds `std`.
+                `compare={"gp": other}` adds results or arrays of the same shape, by their names.
+                `cmap="viridis"` and `range=(0, 1)` set the colours.
+                `pixel_size="50um"` adds a scale bar, `fps=25` times, and `title` a title.
+        """
+        from matplotlib import pyplot
+
+        from dynghost.files.figures import FramesFigure
+
+        content = self._export(frames=frames, **options)
+        if content.look.zoom is not None:
+            raise InputError("zoom is for a video; leave it out, and save the figure at more dpi")
+        # Through pyplot, so that `plt.show()` and a notebook's cell show it.
+        return content.figure(lambda: pyplot.figure(FigureClass=FramesFigure))
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        """What a notebook shows."""
+        from dynghost.files.notebooks import displayed
+
+        remarks = [f"Repaired: {repair}" for repair in self.repairs]
+        return displayed(self._export(), remarks + [f"Warning: {doubt}" for doubt in self.doubts])
+
+    def _export(self, compare: Any = None, **options: Any) -> Export:
         def extras() -> dict[str, Array]:
             both = {"std": self.std, "misfit": self.misfit, "times": self.times}
             return {name: values for name, values in both.items() if values is not None}
 
-        settings = with_repairs(self.settings, self.repairs)
-        content = Export.of(self.frames, extras, settings=settings, fps=fps)
-        export(Path(path), content, self.sources)
+        if not isinstance(compare := {} if compare is None else compare, Mapping):
+            raise InputError('compare takes other results by their names, as in {"gp": other}')
+        others = {str(name): self._alike(name, other) for name, other in compare.items()}
+        settings, look = with_repairs(self.settings, self.repairs), Look(**options)
+        return Export.of(
+            self.frames, extras, settings=settings, look=look, others=others, times=self.times
+        )
+
+    def _alike(self, name: str, other: Any) -> Callable[[Sequence[int]], Array]:
+        """What gives the frames of another result or of an array, by their numbers."""
+        frames = other.frames if isinstance(other, Reconstruction) else as_array(other, name)
+        if frames.shape != self.frames.shape:
+            raise InputError(
+                f"{name}: has shape {dimensions(frames.shape)}; "
+                f"compare frames of {dimensions(self.frames.shape)}"
+            )
+        return lambda numbers: frames.reshape(-1, *frames.shape[-2:])[list(numbers)]
 
     def __getstate__(self) -> dict[str, Any]:
         """For pickling, as between processes: what is worked out lazily can't travel undone."""

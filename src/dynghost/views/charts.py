@@ -23,9 +23,8 @@ class Gaps(NamedTuple):
 
     @classmethod
     def of(cls, buckets: Array, schedule: Schedule) -> "Gaps":
-        """Of buckets (S, T, M). A rig may skip coefficients, or stop within its last frame."""
-        blank = np.isnan(buckets)
-        rows = blank.reshape(-1, blank.shape[-1])
+        """Of buckets (..., M). A rig may skip coefficients, or stop within its last frame."""
+        rows = np.isnan(buckets).reshape(-1, buckets.shape[-1])
         never = np.zeros_like(rows)
         if schedule.sets == 1 and (len(rows) >= _ALWAYS or (rows == rows[0]).all()):
             never |= rows.all(0)

@@ -1,7 +1,8 @@
 """What a result is shown beside: other methods, and the scene of a simulation."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,14 @@ from dynghost.errors import InputError
 from dynghost.files.access import reading
 from dynghost.files.arrays import Array, is_path
 from dynghost.files.exports import Export
+from dynghost.files.looks import Look
 from dynghost.methods.catalogue import NETWORKS, UNTRAINED
 from dynghost.pipeline.camera import Reconstructor
+from dynghost.pipeline.job import Job
 from dynghost.pipeline.reconstruction import Inputs
 from dynghost.recordings import Recording
 from dynghost.recordings.recording import is_recording
+from dynghost.recordings.repairs import with_repairs
 
 Frames = Callable[[Sequence[int]], Array]
 """Gives the frames with these rising numbers, counted through all sequences: (n, H, W)."""
@@ -25,22 +29,33 @@ TRUTH = "truth"
 _OF_THE_RIG = ("detector", "stills", "gain", "flat")
 
 
-def comparisons(source: Any, inputs: Inputs, names: str | Sequence[str]) -> dict[str, Frames]:
-    """The frames of each method or model in `names`, and under "truth" those of `source`."""
+def comparisons(
+    source: Any, inputs: Inputs, job: Job, names: str | Sequence[str]
+) -> dict[str, Frames]:
+    """The frames of each method or model in `names`, from buckets that are mended as `job`'s.
+
+    The name "truth" stands for the scene that `source` holds.
+    """
     found: dict[str, Frames] = {}
     for name in filter(None, map(str.strip, names.split(",") if isinstance(names, str) else names)):
         if name.lower() != TRUTH:
-            found[name] = partial(_reconstructed, _camera(inputs, name), inputs)
-        elif truth := truth_of(source, inputs):
+            found[name] = partial(_reconstructed, _camera(inputs, job, name), inputs, job)
+        elif truth := truth_of(source, job):
             found[TRUTH] = truth
         else:
             raise InputError(f"{inputs.name}: holds no truth; leave that out of --compare")
     return found
 
 
-def truth_of(source: Any, inputs: Inputs) -> Frames | None:
+def exported(job: Job, look: Look, others: Mapping[str, Frames]) -> Export:
+    """A job as `export` takes it."""
+    settings = with_repairs(job.settings, job.repairs)
+    return Export(job.shape, job.chunks, settings, look=look, others=others, times=job.times)
+
+
+def truth_of(source: Any, job: Job) -> Frames | None:
     """The scene that a recording holds, if it has one for each frame. A file's stays on disk."""
-    leading = inputs.buckets.shape[:-1]
+    leading = job.shape[:-2]
 
     def frames(numbers: Sequence[int]) -> Array:
         def some(truth: Any) -> Array:
@@ -49,7 +64,7 @@ def truth_of(source: Any, inputs: Inputs) -> Frames | None:
         return _stored(source, lambda truth, _: some(truth))
 
     shape = _stored(source, lambda truth, _: getattr(truth, "shape", None))
-    return frames if shape == (*leading, *inputs.schedule.shape) else None
+    return frames if shape == job.shape else None
 
 
 def is_simulated(source: Any) -> bool:
@@ -64,19 +79,26 @@ def _stored(source: Any, read: Callable[[Any, Any], Any]) -> Any:
     return read(source.truth, source.settings) if isinstance(source, Recording) else None
 
 
-def _camera(inputs: Inputs, name: str) -> Reconstructor:
+def _camera(inputs: Inputs, job: Job, name: str) -> Reconstructor:
     known = name.lower() in (*UNTRAINED, *NETWORKS) or not (
         Path(name).suffix or name.lower() in ("general", "digits")
     )
     options = {key: value for key, value in inputs.options.items() if key in _OF_THE_RIG}
     options["method" if known else "model"] = name
-    return Reconstructor(inputs.schedule, **options)
+    assert job.mender
+    # The job has settled which way the patterns are read.
+    camera = Reconstructor(job.mender.schedule, as_recorded=True, **options)
+    if job.repairs:
+        camera.mender = replace(job.mender, rivals=())
+    return camera
 
 
-def _reconstructed(camera: Reconstructor, inputs: Inputs, numbers: Sequence[int]) -> Array:
-    if camera.method.frame_by_frame and inputs.schedule.sets == 1:
+def _reconstructed(
+    camera: Reconstructor, inputs: Inputs, first: Job, numbers: Sequence[int]
+) -> Array:
+    if camera.method.frame_by_frame and inputs.schedule.sets == 1 and not first.repairs:
         shown = inputs.buckets.reshape(-1, inputs.schedule.count)[list(numbers)]
         if not np.isnan(shown).all():
             return camera(shown).frames
-    job = camera.job(inputs.buckets, times=inputs.times)
+    job = camera.job(inputs.buckets, times=inputs.times, sync=inputs.sync)
     return Export(job.shape, job.chunks).pick(numbers)["frames"]

@@ -13,14 +13,14 @@ import torch
 import dynghost
 from dynghost.files.access import PathLike, check_output, write_text
 from dynghost.files.arrays import Array, is_path
-from dynghost.files.exports import Export
 from dynghost.files.looks import Look
 from dynghost.files.shades import bar_range, grey_range
+from dynghost.patterns import Schedule
 from dynghost.pipeline.job import Job
-from dynghost.pipeline.reconstruction import Inputs, read_inputs, take_options
+from dynghost.pipeline.reconstruction import read_inputs, take_options
 from dynghost.precision import single_precision
 from dynghost.views.charts import Gaps, curve
-from dynghost.views.comparison import TRUTH, comparisons, is_simulated, truth_of
+from dynghost.views.comparison import TRUTH, comparisons, exported, is_simulated, truth_of
 from dynghost.views.verdict import judge
 from dynghost.views.web import colours, pack, reduction, render, thumbnail
 
@@ -59,18 +59,18 @@ def report(
         compare: More methods or models to show.
         command: What the page gives as the way to make it again. By default, this call.
         progress: Is given the job before it runs.
-        options: Those of `reconstruct`; and `fps`, `cmap`, `range` and `pixel_size`, as for figures.
+        options: Those of `reconstruct`, and a figure's `fps`, `cmap`, `range` and `pixel_size`.
     """
     check_output(path := Path(output), [".html"], [buckets, patterns])
     asked = {"output": output, **({"compare": compare} if compare else {}), **options}
     look = take_options(Look, options)
     look.check_only(["cmap", "range", "pixel_size", "uncertainty"], f"{path}: a report")
     inputs = read_inputs(buckets, patterns, **options)
-    others = comparisons(buckets, inputs, compare)
-    if true_frames := truth_of(buckets, inputs):
-        others[TRUTH] = true_frames
     progress(job := inputs.job())
-    content = Export(job.shape, job.chunks, look=look, times=job.times)
+    others = comparisons(buckets, inputs, job, compare)
+    if true_frames := truth_of(buckets, job):
+        others[TRUTH] = true_frames
+    content = exported(job, look, {})
     most = max(1, min(_MAX_FRAMES, _MAX_VALUES // math.prod(job.shape[-2:])))
     numbers = range(0, content.count, math.ceil(content.count / most))
     found = content.pick(numbers, extras=True)
@@ -80,12 +80,11 @@ def report(
     packed, numbers = _packed(panels, numbers)
 
     rows = job.buckets.flatten(0, 1).numpy()
-    gaps, factor = Gaps.of(job.buckets.numpy(), inputs.schedule), reduction(job.shape[-2:])
-    simulated = is_simulated(buckets)
+    gaps, factor = Gaps.of(inputs.buckets, inputs.schedule), reduction(job.shape[-2:])
     data = {
         "name": Path(inputs.name).stem,
         "command": command or _call(buckets, patterns, asked),
-        "simulated": simulated,
+        "simulated": is_simulated(buckets),
         "panels": packed,
         "colours": colours(look.cmap),
         "factor": factor,
@@ -100,6 +99,7 @@ def report(
         "count": rows.shape[1],
         "buckets": [curve(rows[number], 400 if len(numbers) > 1 else 1200) for number in numbers],
         "trace": curve(rows.ravel(), 600),
+        "repairs": [repair.as_json() for repair in job.repairs],
         "lost": gaps.density(),
         "misfit": curve(found["misfit"], 600) if "misfit" in found else None,
     }
@@ -118,7 +118,7 @@ def report(
         thinning=" ".join(thinning),
         noise=None if noise is None or math.isnan(noise) else f"{noise:.3g}",
         gaps=" ".join(gaps.in_words()),
-        patterns=list(_patterns(inputs)),
+        patterns=list(_patterns(job.mender.schedule if job.mender else inputs.schedule)),
         versions=", ".join([*versions, f"Python {platform.python_version()}"]),
         data=data,
     )
@@ -139,7 +139,8 @@ def _panels(
         return "" if truth is None else f"MSE {np.mean((frames - truth) ** 2, dtype=float):.3g}"
 
     frames, std = found["frames"], found.get("std")
-    limits, method = look.limits(bar_range(frames)), str(job.settings["method"])
+    lows, highs = zip(*(bar_range(v) for v in (frames, truth) if v is not None), strict=True)
+    limits, method = look.limits((min(lows), max(highs))), str(job.settings["method"])
     panels = {"result": Panel(method, score(frames), frames, "brightness", limits, _FINE)}
     for number, (name, video) in enumerate(videos.items()):
         panels[f"other-{number}"] = Panel(name, score(video), video, "brightness", limits)
@@ -166,10 +167,10 @@ def _packed(panels: Mapping[str, Panel], numbers: range) -> tuple[dict[str, Any]
         step = math.ceil(step * size / _MAX_BYTES)
 
 
-def _patterns(inputs: Inputs) -> Iterator[tuple[int, str]]:
-    count = inputs.schedule.count
+def _patterns(schedule: Schedule) -> Iterator[tuple[int, str]]:
+    count = schedule.count
     places = sorted({*range(min(count, 3)), *np.linspace(0, count - 1, 7).astype(int).tolist()})
-    some = inputs.schedule.operator.take(inputs.schedule.numbers(0, 1)[0, places]).numpy()
+    some = schedule.operator.take(schedule.numbers(0, 1)[0, places]).numpy()
     scale = min(0.0, float(some.min())), grey_range(some)[1]
     return ((n, thumbnail(pattern, *scale)) for n, pattern in zip(places, some, strict=True))
 

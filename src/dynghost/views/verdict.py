@@ -12,6 +12,11 @@ from dynghost.pipeline.job import Job
 _OVERSURE = 2.0
 """The misfit from which a method is surer than it should be."""
 _NINE_IN_TEN = 1.645
+_HEADLINES = {
+    "passed": "The checks passed",
+    "doubted": "Doubt this result",
+    "unchecked": "This result is not checked",
+}
 
 
 class Verdict(NamedTuple):
@@ -21,6 +26,7 @@ class Verdict(NamedTuple):
         mood: "passed", "doubted" or "unchecked".
         headline: The verdict in a few words.
         doubts: What to doubt.
+        mended: The repairs.
         checked: What was checked, and how it came out.
         unchecked: What could not be.
     """
@@ -28,6 +34,7 @@ class Verdict(NamedTuple):
     mood: str
     headline: str
     doubts: list[str]
+    mended: list[str]
     checked: list[str]
     unchecked: list[str]
 
@@ -58,20 +65,27 @@ def judge(job: Job, detector: Detector, found: Mapping[str, Array], truth: Array
                 "rig or the scene is not as the method assumes."
             )
         checked.append(
-            "Signs of wrong patterns, stray buckets and an unsuited model were looked for"
+            "Signs of wrong patterns and of an unsuited model were looked for"
             + ("." if doubts else ", and none was found.")
         )
+    faults = "a rig's faults, such as a late start, missed samples, lag, spikes, drift and hum"
+    if job.mender and job.mender.model:
+        checked.append(
+            f"The buckets were searched for {faults}." + " None needed mending." * (not job.repairs)
+        )
+    else:
+        unchecked.append(sentence(faults))
     if isinstance(detector, Analog) and detector.full_scale is None:
         unchecked.append("Saturation: --full-scale would tell where the detector clips.")
     else:
         checked.append("Saturated buckets were looked for, and any are left out.")
     if truth is not None:
         checked.append(_against_truth(found["frames"], found.get("std"), truth))
-    if doubts:
-        return Verdict("doubted", "Doubt this result", doubts, checked, unchecked)
-    if not len(misfit):
-        return Verdict("unchecked", "This result is not checked", doubts, checked, unchecked)
-    return Verdict("passed", "The checks passed", doubts, checked, unchecked)
+    mood = "doubted" if doubts else "passed" if len(misfit) else "unchecked"
+    headline, mended = _HEADLINES[mood], [sentence(repair) for repair in job.repairs]
+    if mended and mood == "passed":
+        headline += f", after {len(mended)} repair{'s' * (len(mended) > 1)}"
+    return Verdict(mood, headline, doubts, mended, checked, unchecked)
 
 
 def sentence(words: object) -> str:

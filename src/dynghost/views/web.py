@@ -53,7 +53,8 @@ def pack(frames: Array, limits: tuple[float, float], levels: int) -> dict[str, A
         levels: How many values to tell apart between those ends.
     """
     if (factor := reduction(frames.shape[1:])) > 1:
-        frames = np.stack([Image.fromarray(f.astype(np.float32)).reduce(factor) for f in frames])
+        images = (Image.fromarray(frame.astype(np.float32)) for frame in frames)
+        frames = np.stack([np.asarray(image.reduce(factor)) for image in images])
     known, (low, high) = np.isfinite(frames), sorted(limits)
     least = float(frames.min(initial=low, where=known))
     most = float(frames.max(initial=high, where=known))

@@ -48,21 +48,22 @@ class Display:
         self._packed: tuple[Mapping[str, Array], dict[str, Any]] = self._frames, {}
         self._whites: dict[str, float] = {}
 
-    def add(self, frames: Mapping[str, Array], buckets: Array) -> None:
+    def add(self, frames: Mapping[str, Array], buckets: Array, mended: bool) -> None:
         """The next frame, by its panels' names; "picture" is the result."""
         now, level = time.monotonic() - self._start, known_mean(buckets)
         # Without buckets the picture is a guess.
         figures = math.nan if math.isnan(level) else sharpness(frames["picture"]), level
         if not self._points or now - self._points[-1][0] >= _POINT_SECONDS:
-            self._points.append([round(now, 2), None, None])
+            self._points.append([round(now, 2), None, None, False])
             self._in_point = []
         self._in_point.append(figures)
         means = map(known_mean, np.transpose(self._in_point))
-        self._points[-1][1:] = [None if math.isnan(x) else float(f"{x:.5g}") for x in means]
+        self._points[-1][1:3] = [None if math.isnan(x) else float(f"{x:.5g}") for x in means]
+        self._points[-1][3] |= mended
         self._frames = frames
 
     def history(self) -> list[list[Any]]:
-        """Seconds since the start, the sharpness and the signal level; None where unknown."""
+        """Seconds since the start; sharpness and signal level, or None; and if any was mended."""
         return list(self._points)
 
     def panels(self) -> dict[str, Any]:

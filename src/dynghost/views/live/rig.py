@@ -92,7 +92,7 @@ class DemoRig:
                 "video": "Hadamard: video schedule",
             }
         self.controls = self._applied = Controls()
-        self._options = {name: options[name] for name in ("method", "model") if name in options}
+        self._options = {k: options[k] for k in ("method", "model", "as_recorded") if k in options}
         self._optics, self._recorded = {"given": _Optics(camera)}, recorded
         self._time, self._frame, self._generator = 0.0, 0, torch.Generator().manual_seed(0)
 

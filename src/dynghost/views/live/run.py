@@ -22,6 +22,7 @@ from dynghost.patterns import load_patterns
 from dynghost.patterns.sources import Storage
 from dynghost.pipeline.camera import Reconstructor
 from dynghost.pipeline.reconstruction import take_options
+from dynghost.pipeline.rivals import rivals_of
 from dynghost.pipeline.simulation import stored_patterns
 from dynghost.precision import single_precision
 from dynghost.recordings import Recording
@@ -50,8 +51,8 @@ def live(
 ) -> Session:
     """Show buckets from a growing file, or from standard input, until they end or Ctrl-C.
 
-    `started` is given the page's address, and `warned` a line for each new warning or repair. The
-    other options are those of `reconstruct`. In a notebook, interrupting the kernel is Ctrl-C.
+    `started` is given the page's address, and `warned` a line for each new warning. The other
+    options are those of `reconstruct`. In a notebook, interrupting the kernel is Ctrl-C.
     """
     options = {name: value for name, value in options.items() if value is not None}
     file = None if source is None or os.fspath(source) == "-" else Path(source)
@@ -61,8 +62,11 @@ def live(
         check_number("seconds", seconds, 0, above=True)
     with listen(host, port) as listener:
         patterns, label = ("speckle", "Speckle") if patterns is None else (patterns, "Your own")
-        schedule = load_patterns(patterns, storage=take_options(Storage, options))
+        schedule = load_patterns(patterns, storage=(storage := take_options(Storage, options)))
+        if demo:  # It has no faults, and the search would slow it.
+            options["as_recorded"] = True
         camera = Reconstructor(schedule, **options)
+        camera.rivals = rivals_of(patterns, schedule, storage)
         rig = DemoRig(camera, label, options, recorded=record is not None) if demo else None
         session = Session(camera, rig, warned)
         name = "a simulated rig" if demo else str(file or "standard input")
@@ -102,7 +106,7 @@ def live(
 def _check(
     file: Path | None, patterns: Any, demo: bool, record: PathLike | None, options: dict[str, Any]
 ) -> None:
-    if demo and (file or "detector" in options):
+    if demo and (file or options.keys() & {"detector", "start", "lag"}):
         raise InputError("the demo has its own buckets and detectors; leave out --demo, or those")
     if not demo and patterns is None:
         raise InputError("name the rig's patterns with --patterns, or try --demo")

@@ -50,6 +50,7 @@ class Session:
         self.error: BaseException | None = None
         self.frames = self.lost = self.skipped = self.garbled = self.heading = self.shown = 0
         self.warnings: list[str] = []
+        self._mended: list[str] = []
         self._waiting: deque[Shot] = deque()
         self._changed, self._writing = threading.Condition(), threading.Lock()
         self._display, self._times = Display(), deque[float](maxlen=45)
@@ -103,6 +104,8 @@ class Session:
             "status": status,
             "failure": _cause(self.error) if status == "failed" else "",
             "warnings": list(map(sentence, self.warnings)),
+            "repairs": list(map(sentence, self.camera.repairs)),
+            "mended": self._mended,
             "notice": self._notice,
             "patterns": f"{schedule.count} patterns of {dimensions(schedule.shape)} a frame",
             "panels": self._display.panels(),
@@ -167,7 +170,10 @@ class Session:
         blank = "No buckets in this frame" if np.isnan(buckets).all() else ""
         self._notice = "Saturated: too much light" if saturated else blank
         errors = {} if result.std is None else {"std": result.std}
-        self._display.add({"picture": result.frames, **errors, **pictures}, buckets)
+        self._display.add(
+            {"picture": result.frames, **errors, **pictures}, buckets, bool(result.repairs)
+        )
+        self._mended = list(dict.fromkeys(repair.kind.name.lower() for repair in result.repairs))
         self._noise = math.nan if result.noise_std is None or blank else result.noise_std
         self._times.append(time.monotonic())
         self._unchecked, self.shown = (result, saturated), self.shown + 1

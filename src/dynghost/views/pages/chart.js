@@ -17,7 +17,7 @@ function ticks(least, most, count, whole = false) {
 // Draws in an <svg>, with axes. Each of `series` has `high` values, of which null is a gap, at
 // x = `at(i)`, or from `start` in steps of `step`.
 // Its `kind` is "line", "truth", "band" (down to `low`) or "bars".
-// `spans` of x are shaded. It returns a cursor's mover, and what turns a pointer's place into an x.
+// `spans` of x are marked above it. It returns a cursor's mover, and what turns a pointer's place into an x.
 function chart(svg, { series, x: [from, to], xLabel, yLabel, include = [], guide = null, spans = [] }) {
   const { width, height } = svg.getBoundingClientRect();
   const add = (tag, attributes, text = "") => {
@@ -38,7 +38,7 @@ function chart(svg, { series, x: [from, to], xLabel, yLabel, include = [], guide
 
   svg.replaceChildren();
   for (const [start, end] of spans) {
-    add("rect", { class: "mended", x: x(start), y: top, width: Math.max(2, x(end) - x(start)), height: bottom - top });
+    add("rect", { class: "mended", x: x(start), y: 2, width: Math.max(3, x(end) - x(start)), height: 5 });
   }
   for (const v of levels) {
     add("path", { class: "grid", d: `M${left},${y(v)}H${right}` });

@@ -34,10 +34,11 @@ function showStatus(status) {
   $("status").className = `tag ${status}`;
 }
 
-function showMessages({ failure, warnings }) {
+function showMessages({ failure, warnings, repairs }) {
   const messages = [...(failure ? [["", failure]] : []), ...warnings.map((text) => ["", `Warning: ${text}`])];
-  if (told === (told = JSON.stringify(messages))) return;  // Or they could not be selected and copied.
   if (!messages.length) messages.push(["none", "No warnings."]);
+  messages.push(...repairs.map((text) => ["repair", `Mended: ${text}`]));
+  if (told === (told = JSON.stringify(messages))) return;  // Or they could not be selected and copied.
   $("messages").replaceChildren(...messages.map(([className, textContent]) => Object.assign(document.createElement("p"), { className, textContent })));
 }
 
@@ -54,6 +55,7 @@ async function showFrame(state) {
   if (socket.readyState === WebSocket.CLOSED) $("rate").textContent = "–";
   $("shown").textContent = `: ${state.patterns}`;
   $("notice").textContent = state.notice || (state.warnings.length ? "Doubt this picture: see the warning" : "");
+  $("mended").textContent = state.mended.length ? `Mended: ${state.mended.join(", ").replaceAll("_", " ")}` : "";
   points = state.history;
   if (state.status !== "running" || performance.now() - charted > 200) drawCharts();
 }
@@ -63,8 +65,13 @@ function drawCharts() {
   const first = points[0]?.[0] ?? 0, x = [first, Math.max(first + 10, points.at(-1)?.[0] ?? 0)];
   const column = (k) => [{ high: points.map((point) => point[k]), at: (i) => points[i]?.[0] }];
   const best = Math.max(...column(1)[0].high);
-  chart($("sharpnesses"), { series: column(1), x, xLabel: "Time, s", yLabel: "Cycles across", guide: best > 0 ? best : null });
-  chart($("levels"), { series: column(2), x, xLabel: "Time, s", yLabel: "Mean bucket" });
+  const spans = [];  // Of mended frames.
+  points.forEach(([time, , , mended], i) => {
+    if (mended && points[i - 1]?.[3]) spans.at(-1)[1] = time;
+    else if (mended) spans.push([time, time]);
+  });
+  chart($("sharpnesses"), { series: column(1), spans, x, xLabel: "Time, s", yLabel: "Cycles across", guide: best > 0 ? best : null });
+  chart($("levels"), { series: column(2), spans, x, xLabel: "Time, s", yLabel: "Mean bucket" });
 }
 window.onresize = drawCharts;
 drawCharts();

@@ -2,7 +2,10 @@ const data = JSON.parse($("data").textContent), last = data.buckets.length - 1, 
 const pictures = [...document.querySelectorAll(".picture")].map((figure) => new Picture(figure, data.colours));
 const result = pictures[0], videos = {}, cursors = {};
 const sequences = data.frames > data.length;
-const wholeRecording = { x: [-0.5, data.frames - 0.5], xLabel: sequences ? "Frame, through all sequences" : "Frame" };
+// Each repair's frames, counted through all sequences. Those over every frame mark no chart.
+const repairs = data.repairs.map((r) => ({ ...r, span: r.frames.map((t) => r.sequence * data.length + t - 0.5) }));
+const spans = repairs.map((r) => r.span).filter(([start, end]) => end - start < data.frames);
+const wholeRecording = { spans, x: [-0.5, data.frames - 0.5], xLabel: sequences ? "Frame, through all sequences" : "Frame" };
 // `frame` counts the frames that the page holds: one in `data.stride`.
 let frame = 0, timer = null, pinned = null, pointer = null;
 
@@ -69,7 +72,7 @@ function drawCharts() {
   const charts = {
     trace: () => ({ ...wholeRecording, series: [spread(data.trace, data.count)], yLabel: "Reading" }),
     misfit: () => ({ ...wholeRecording, series: [spread(data.misfit, 1)], yLabel: "Misfit", include: [0, 2], guide: 1 }),
-    lost: () => ({ ...wholeRecording, series: [{ kind: "bars", high: data.lost, start: -0.5, step: data.frames / data.lost.length }], yLabel: "Lost, %", include: [0, 100] }),
+    lost: () => ({ ...wholeRecording, series: [{ kind: "bars", high: data.lost, start: -0.5, step: data.frames / data.lost.length }], yLabel: "Lost, %", include: [0, Math.min(100, 2 * Math.max(...data.lost))] }),
     ...(pinned && { pixel: pixelChart }),
   };
   for (const [id, options] of Object.entries(charts).filter(([id]) => $(id))) {
@@ -86,6 +89,9 @@ function show(wanted) {
   chart($("buckets"), { series, x: [-0.5, data.count - 0.5], xLabel: "Pattern", yLabel: "Reading" });
   for (const cursor of Object.values(cursors)) cursor.point(isVideo ? frame * data.stride : pinned?.[1] * data.factor || 0);
   if (pinned) $("pixel-title").textContent = `${address(...pinned)}: ${reading(...pinned)}`;
+  // A frame that is shown stands for those up to the next.
+  const here = repairs.filter(({ span }) => span[0] < (frame + 1) * data.stride - 1 && span[1] > frame * data.stride);
+  $("mended").textContent = here.length ? `Mended: ${[...new Set(here.map((r) => r.kind.replace("_", " ")))].join(", ")}` : "";
   if (isVideo) [$("scrub").value, $("place").textContent] = [frame, place(frame)];
   showReadout();
 }
@@ -131,6 +137,11 @@ async function start() {
   if (!isVideo) return;
   // Room for the longest, so that the slider keeps its length.
   $("place").style.minWidth = `${0.9 * Math.max(...data.buckets.map((_, k) => place(k).length))}ch`;
+  for (const { span, sentence } of repairs) {
+    const [left, right] = span.map((t) => 100 * Math.max(0, Math.min(1, t / (last * data.stride || 1))));
+    const mark = $("marks").appendChild(Object.assign(document.createElement("i"), { title: sentence }));
+    Object.assign(mark.style, { left: `${left}%`, width: `${right - left}%`, opacity: right - left < 50 ? 1 : 0.35 });
+  }
   $("play").onclick = () => play(!timer);
   $("scrub").oninput = () => go(Number($("scrub").value));
   shortcuts({ " ": () => play(!timer), ArrowLeft: () => go(frame - 1), ArrowRight: () => go(frame + 1), Home: () => go(0), End: () => go(last) });
