@@ -70,20 +70,22 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Opens an address. The page must log no error, and fetch nothing from elsewhere."""
-    page, faults, own = browser.new_page(viewport={"width": 1200, "height": 900}), [], ["data:"]
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("dialog", lambda dialog: faults.append(dialog.message))
-    page.on("request", lambda r: r.url.startswith(tuple(own)) or faults.append(r.url))
+    """Opens an address in a new tab, which must log no error and fetch nothing from elsewhere."""
+    context, faults, own = browser.new_context(), [], ["data:"]
+    context.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    context.on("weberror", lambda error: faults.append(error.error))
+    context.on("dialog", lambda dialog: faults.append(dialog.message))
+    context.on("request", lambda r: r.url.startswith(tuple(own)) or faults.append(r.url))
 
-    def go(address):
+    def go(address, screen=(1366, 650)):
         own.append(address)
+        page = context.new_page()
+        page.set_viewport_size({"width": screen[0], "height": screen[1]})
         page.goto(address)
         return page
 
     yield go
-    page.close()
+    context.close()
     assert not faults
 
 

@@ -207,6 +207,8 @@ def test_measured_buckets_become_a_video_of_a_hand(data, command):
         spec,
         "--window",
         1024,
+        "--zoom",
+        1,
         "-o",
         "hand.mp4",
     )

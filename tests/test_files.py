@@ -42,7 +42,7 @@ def test_array_formats_keep_the_numbers(result, tmp_path):
 def test_pictures_use_one_scale_and_take_odd_sizes(tmp_path, suffix):
     frames = np.zeros((3, 33, 35), np.float32)
     frames[:, :16, :16] = np.array([2e-9, 4e-9, 8e-9])[:, None, None]
-    Reconstruction(frames, {}).save(path := tmp_path / f"a{suffix}")
+    Reconstruction(frames, {}).save(path := tmp_path / f"a{suffix}", zoom=1)
     if suffix == ".gif":
         with Image.open(path) as image:
             shown = np.array([frame.convert("L") for frame in ImageSequence.Iterator(image)])

@@ -127,6 +127,8 @@ def test_files_written_in_chunks_hold_the_result(long, command):
         np.testing.assert_array_equal(frames, result.frames)
     with av.open("a.gif") as video:
         shown = [frame.to_ndarray(format="gray") for frame in video.decode()]
+    zoom = len(shown[0]) // result.frames.shape[-2]
+    shown = np.array(shown)[:, ::zoom, ::zoom]
     assert np.corrcoef(np.ravel(shown), result.frames.clip(0).ravel())[0, 1] > 0.999
 
 

@@ -120,7 +120,7 @@ class Export:
             )
         videos = {method + " (the result)" * (method in self.others): found[self.name]}
         videos |= {name: frames(numbers) for name, frames in self.others.items()}
-        return draw(videos, found.get("std"), self.headings(numbers), self.look, empty and empty())
+        return draw(videos, found.get("std"), self.headings(numbers), self.look, empty)
 
 
 def is_folder(path: Path) -> bool:

@@ -1,7 +1,7 @@
 """A figure for a paper: a still or a strip of frames, with colour bars and a scale bar."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -58,7 +58,7 @@ def draw(
     std: Array | None,
     headings: Sequence[str],
     look: Look,
-    figure: Figure | None = None,
+    empty: Callable[[], Figure] | None = None,
 ) -> Figure:
     """A row for each video and a column for each frame; of one frame, all side by side.
 
@@ -67,9 +67,8 @@ def draw(
         std: The result's uncertainty, if it is wanted.
         headings: For each of the n frames.
         look: The colours, the scale bar and the title.
-        figure: An empty one to draw in.
+        empty: Makes the figure to draw in.
     """
-    figure = FramesFigure() if figure is None else figure
     result, cmaps = next(iter(videos.values())), matplotlib.colormaps
     groups = [
         _Group(videos, cmaps[look.cmap or "gray"], look.limits(bar_range(result)), "Brightness")
@@ -78,6 +77,7 @@ def draw(
         label = "Uncertainty (1σ)" + "\nblue: unknown" * bool(np.isinf(std).any())
         errors = cmaps[ERROR_CMAP].with_extremes(bad=UNKNOWN)
         groups.append(_Group({"uncertainty": std}, errors, bar_range(std), label))
+    figure = (empty or FramesFigure)()
     with matplotlib.rc_context(_STYLE):
         sheet = _Sheet(figure, result.shape, len(videos) + len(groups) - 1)
         sheet.fill(groups, headings, look.title)

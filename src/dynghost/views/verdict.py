@@ -56,7 +56,7 @@ def judge(job: Job, detector: Detector, found: Mapping[str, Array], truth: Array
         usual, poor = float(np.median(misfit)), int((misfit > _OVERSURE).sum())
         checked.append(
             f"Buckets that were left out as a test were predicted with {usual:.2g} times the "
-            "expected error. About 1 is right"
+            "expected error. Up to about 1 is good"
             + (f"; in {poor} of {len(misfit)} frames it was over 2." if poor > 1 else ".")
         )
         if usual > _OVERSURE:
@@ -105,4 +105,4 @@ def _against_truth(frames: Array, std: Array | None, truth: Array) -> str:
     if std is None:
         return f"{words}."
     within = np.mean(errors <= _NINE_IN_TEN * std)
-    return f"{words}, and {within:.0%} of pixels lie within 1.6σ. About 90% should."
+    return f"{words}, and {within:.0%} of pixels lie within 1.6σ. The aim is 90%."
