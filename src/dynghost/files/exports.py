@@ -1,5 +1,6 @@
 """Writing frames (..., H, W), chunk by chunk: as numbers, a video, a figure or a folder."""
 
+import io
 import json
 import math
 import os
@@ -215,7 +216,9 @@ def _write_video(suffix: str, path: Path, content: Export) -> None:
 
 
 def _write_figure(suffix: str, path: Path, content: Export) -> None:
-    content.figure().savefig(path, format=suffix[1:])
+    # By way of memory, since Matplotlib's PDF writer hides a full disk behind an error of its own.
+    content.figure().savefig(buffer := io.BytesIO(), format=suffix[1:])
+    path.write_bytes(buffer.getvalue())
 
 
 def _fill(

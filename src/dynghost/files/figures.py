@@ -17,7 +17,8 @@ from dynghost.files.shades import ERROR_CMAP, UNKNOWN, bar_range
 
 _COLUMNS = 8
 # In inches. A strip then fills a journal's page, and a still one of its two columns.
-_STRIP, _STILL, _GAP, _HEADING, _SIDE, _BAR, _BAR_ROOM = 6.0, 2.6, 0.05, 0.22, 0.3, 0.1, 0.8
+_STRIP, _STILL, _LOWEST = 6.0, 2.6, 0.5
+_GAP, _HEADING, _SIDE, _BAR, _BAR_ROOM = 0.05, 0.22, 0.3, 0.1, 0.8
 _STYLE: Any = {
     "font.size": 8,
     # Names come from users, so a $ in one starts no formula.
@@ -91,12 +92,13 @@ class _Sheet:
 
     def __init__(self, figure: Figure, shape: tuple[int, ...], rows: int) -> None:
         self.figure, self.count, self.named = figure, shape[0], rows > 1
-        lines = -(-self.count // _COLUMNS)
-        self.columns = -(-self.count // lines)
-        # A line scan would be too thin to see.
+        # A line scan would be too thin to see, and so would wide pictures in many columns.
         aspect = float(np.clip(shape[1] / shape[2], 1 / 8, 8))
+        lines = -(-self.count // min(_COLUMNS, int(_STRIP * aspect / _LOWEST)))
+        self.columns = -(-self.count // lines)
         across = rows if self.count == 1 else self.columns
-        self.width = min(_STILL, max(_STRIP / across, 0.75), 1.5 * _STILL / aspect)
+        widest = min(_STILL / min(aspect, 1) ** 0.5, 1.5 * _STILL / aspect)
+        self.width = min(widest, max(_STRIP / across, 0.75))
         self.height = self.width * aspect
         self.boxes: dict[Axes, tuple[float, float, float, float]] = {}
 

@@ -111,7 +111,7 @@ def report(
     noise = job.noise_std
     page = render(
         "report.html",
-        title=os.path.basename(inputs.name),
+        title=os.path.basename(inputs.name) if is_path(buckets) else "Report",
         summary=job.summary(),
         verdict=judge(job, inputs.options["detector"], found, truth),
         panels=panels,

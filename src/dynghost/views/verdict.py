@@ -55,7 +55,7 @@ def judge(job: Job, detector: Detector, found: Mapping[str, Array], truth: Array
     else:
         usual, poor = float(np.median(misfit)), int((misfit > _OVERSURE).sum())
         checked.append(
-            f"Buckets that were left out as a test were predicted with {usual:.2g} times the "
+            f"Buckets that were left out as a test were predicted with {usual:.1f} times the "
             "expected error. Up to about 1 is good"
             + (f"; in {poor} of {len(misfit)} frames it was over 2." if poor > 1 else ".")
         )
@@ -71,7 +71,7 @@ def judge(job: Job, detector: Detector, found: Mapping[str, Array], truth: Array
     faults = "a rig's faults, such as a late start, missed samples, lag, spikes, drift and hum"
     if job.mender and job.mender.model:
         checked.append(
-            f"The buckets were searched for {faults}." + " None needed mending." * (not job.repairs)
+            f"The buckets were searched for {faults}." + " Nothing was mended." * (not job.repairs)
         )
     else:
         unchecked.append(sentence(faults))

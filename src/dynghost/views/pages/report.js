@@ -22,7 +22,9 @@ function measured(video, row, column, error) {
   const digit = Math.max(Math.round(Math.log10(video.step)), Number.isFinite(error) && error > 0 ? Math.floor(Math.log10(error)) - 1 : -99);
   const rounded = (v) => Math.round(v / 10 ** digit) * 10 ** digit;
   const text = (v) => (digit < 0 && digit > -7 ? (rounded(v) || 0).toFixed(-digit) : short(rounded(v), 6));
-  return error === undefined ? text(value) : `${text(value)} ± ${error === Infinity ? "unknown" : short(Math.max(error, videos.std.step), 2)}`;
+  if (error === undefined) return text(value);
+  const least = videos.std.step;
+  return `${text(value)} ± ${error === Infinity ? "unknown" : error < least ? `under ${short(least, 1)}` : short(error, 2)}`;
 }
 const reading = (row, column) => measured(videos.result, row, column, videos.std?.value(frame, row, column));
 const address = (row, column) => `Row ${row * data.factor}, column ${column * data.factor}`;
@@ -98,7 +100,7 @@ function show(wanted) {
 
 function play(on) {
   clearInterval(timer);
-  // At the recording's own pace, as far as a screen and a reader's patience can follow it.
+  // A screen can't follow a faster pace, nor a reader's patience a slower one.
   const rate = Math.max(1, Math.min(30, data.fps));
   timer = on ? setInterval(() => show((frame + 1) % (last + 1)), 1000 / rate) : null;
   $("play").textContent = on ? "Pause" : "Play";
@@ -127,7 +129,8 @@ async function start() {
   for (const picture of pictures) {
     picture.view.onpointermove = (event) => { pointer = { picture, event }; showReadout(); };
     picture.view.onpointerleave = () => { pointer = null; showReadout(); };
-    picture.view.onclick = (event) => pin(picture.under(event), picture === result);
+    // Not a click, whose place is rounded and may lie in another pixel than the one that was read.
+    picture.view.onpointerup = (event) => event.button || pin(picture.under(event), picture === result);
   }
   $("clipping").onchange = () => show(frame);
   $("save").onclick = savePicture;
