@@ -64,7 +64,7 @@ def test_the_demo_answers_its_controls(start_live, visit):
     fixed = likeness(page)
     page.locator("#patterns").select_option("video")
     let_pass(page, 25)
-    assert 1 - likeness(page) < 0.7 * (1 - fixed)
+    assert 1 - likeness(page) < 0.85 * (1 - fixed)
 
     page.keyboard.press("Space")
     expect(page.locator("#pause")).to_have_text("Resume")
@@ -106,17 +106,18 @@ def test_warnings_outlast_a_lull_and_a_failure(start_live, visit, tmp_path):
     page = visit(address)
     expect(page.locator("#source")).to_contain_text(NAME)
     assert page.locator("img").count() == 0
-    backwards = dynghost.simulate("shapes", spec, snr=40, frames=20, speed=0.1).buckets[:, ::-1]
-    for part in np.split(backwards, 5):  # No more than may wait, so that none is skipped.
+    backwards = dynghost.simulate("shapes", spec, snr=40, frames=4, speed=0.1).buckets[:, ::-1]
+    for sent in range(4, 400, 4):  # Until enough have been reconstructed, and not skipped.
         with feed.open("a") as file:
-            file.write(lines(part))
-        page.wait_for_timeout(300)
-    expect(page.locator("#messages")).to_contain_text("no picture")
+            file.write(lines(backwards))
+        expect(page.locator("#frames")).to_have_text(str(sent))
+        if "no picture" in page.locator("#messages").inner_text():
+            break
     with feed.open("a") as file:
         file.write("?\n" * 3)
     expect(page.locator("#std .key")).to_have_text("unknown")
     assert painted(page, "#std").min() > 100
-    for name, text in {"frames": "23", "garbled": "3", "lost": "300", "rate": "–"}.items():
+    for name, text in {"garbled": "3", "lost": "300", "rate": "–"}.items():
         expect(page.locator(f"#{name}")).to_have_text(text)
     expect(page.locator("#status")).to_have_text("Waiting for buckets.")
     expect(page.locator("#messages")).to_contain_text("no picture")

@@ -11,6 +11,8 @@ from dynghost.pipeline.job import Job
 
 _OVERSURE = 2.0
 """The misfit from which a method is surer than it should be."""
+_FEWEST = 24
+"""Patterns: with fewer, `holds_picture` passes any buckets."""
 _NINE_IN_TEN = 1.645
 _HEADLINES = {
     "passed": "The checks passed",
@@ -27,60 +29,57 @@ class Verdict(NamedTuple):
         headline: The verdict in a few words.
         doubts: What to doubt.
         mended: The repairs.
-        checked: What was checked, and how it came out.
-        unchecked: What could not be.
+        checked: How each check came out, by what it is about.
+        unchecked: Why a check could not be made, likewise.
     """
 
     mood: str
     headline: str
     doubts: list[str]
     mended: list[str]
-    checked: list[str]
-    unchecked: list[str]
+    checked: dict[str, str]
+    unchecked: dict[str, str]
 
 
 def judge(job: Job, detector: Detector, found: Mapping[str, Array], truth: Array | None) -> Verdict:
     """`found` has some of the finished job's `frames` and their `std`, and every `misfit`."""
     doubts = [sentence(doubt) for doubt in job.doubts()]
-    checked, unchecked = list[str](), list[str]()
+    checked, unchecked = dict[str, str](), dict[str, str]()
     misfit = found.get("misfit", np.empty(0))
     misfit = misfit[np.isfinite(misfit)]
     if "misfit" not in found:
-        unchecked.append(
-            f"Whether the buckets hold a picture at all: {job.settings['method']} has no model of "
-            "its error. The default method and gp have."
+        unchecked["The fit"] = (
+            f"{job.settings['method']} can't tell whether the buckets hold a picture at all. "
+            "The default method and gp can."
         )
     elif not len(misfit):
-        unchecked.append("The fit: there were no buckets to spare for a test.")
+        unchecked["The fit"] = "there were no buckets to test it on."
     else:
         usual, poor = float(np.median(misfit)), int((misfit > _OVERSURE).sum())
-        checked.append(
-            f"Buckets that were left out as a test were predicted with {usual:.1f} times the "
-            "expected error. Up to about 1 is good"
-            + (f"; in {poor} of {len(misfit)} frames it was over 2." if poor > 1 else ".")
+        checked["The fit"] = (
+            f"some buckets were left out and predicted from the rest, with {usual:.1f} times the "
+            f"expected error. Under {_OVERSURE:g} is fine"
+            + (f"; {poor} of {len(misfit)} frames were above it." if poor > 1 else ".")
         )
         if usual > _OVERSURE:
-            doubts.append(
-                "Test buckets were missed by over twice the expected error, so something in the "
-                "rig or the scene is not as the method assumes."
-            )
-        checked.append(
-            "Signs of wrong patterns and of an unsuited model were looked for"
-            + ("." if doubts else ", and none was found.")
-        )
-    faults = "a rig's faults, such as a late start, missed samples, lag, spikes, drift and hum"
+            doubts.append("The fit is poor: the rig or the scene is not as the method assumes.")
+        if job.mender and job.mender.schedule.length < _FEWEST * job.mender.schedule.steps:
+            unchecked["The patterns"] = "they are too few to tell whether they are the right ones."
+        else:
+            outcome = "" if doubts else ", with no sign of wrong ones"
+            checked["The patterns"] = f"they were tested against the buckets{outcome}."
+    faults = "a late start, missed samples, lag, spikes, drift and hum"
     if job.mender and job.mender.model:
-        checked.append(
-            f"The buckets were searched for {faults}." + " Nothing was mended." * (not job.repairs)
-        )
+        nothing = " Nothing was mended." * (not job.repairs)
+        checked["The rig"] = f"{faults} were looked for.{nothing}"
     else:
-        unchecked.append(sentence(faults))
+        unchecked["The rig"] = f"{faults} were not looked for."
     if isinstance(detector, Analog) and detector.full_scale is None:
-        unchecked.append("Saturation: --full-scale would tell where the detector clips.")
+        unchecked["Saturation"] = "--full-scale, the reading at which it sets in, was not given."
     else:
-        checked.append("Saturated buckets were looked for, and any are left out.")
+        checked["Saturation"] = "any saturated buckets were left out."
     if truth is not None:
-        checked.append(_against_truth(found["frames"], found.get("std"), truth))
+        checked["The true scene"] = _against_truth(found["frames"], found.get("std"), truth)
     mood = "doubted" if doubts else "passed" if len(misfit) else "unchecked"
     headline, mended = _HEADLINES[mood], [sentence(repair) for repair in job.repairs]
     if mended and mood == "passed":
@@ -101,8 +100,8 @@ def sentence(words: object) -> str:
 def _against_truth(frames: Array, std: Array | None, truth: Array) -> str:
     errors = np.abs(frames - truth)
     rms = np.sqrt(np.mean(errors.astype(float) ** 2))
-    words = f"Against the true scene, the error is {rms:.2g} (RMS)"
+    words = f"the RMS error is {rms:.2g}"
     if std is None:
         return f"{words}."
     within = np.mean(errors <= _NINE_IN_TEN * std)
-    return f"{words}, and {within:.0%} of pixels lie within 1.6σ. The aim is 90%."
+    return f"{words}, and {within:.0%} of pixels are within 1.6 times their uncertainty."

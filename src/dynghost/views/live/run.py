@@ -108,6 +108,8 @@ def _check(
 ) -> None:
     if demo and (file or options.keys() & {"detector", "start", "lag"}):
         raise InputError("the demo has its own buckets and detectors; leave out --demo, or those")
+    if "sync" in options:
+        raise InputError("live reads no sync column; leave out --sync, and it finds the start")
     if not demo and patterns is None:
         raise InputError("name the rig's patterns with --patterns, or try --demo")
     if file and (not os.path.exists(file) or os.path.isdir(file)):
