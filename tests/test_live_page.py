@@ -35,10 +35,28 @@ def lines(buckets):
     return "".join(",".join(map(str, row)) + "\n" for row in buckets)
 
 
-def test_the_demo_answers_its_controls(start_live, visit):
-    process, address = start_live("--demo", "--patterns", "speckle:size=48")
-    page = visit(address)
-    let_pass(page, 20)
+def test_the_demo_answers_its_controls(visit):
+    seen = {}
+
+    def look(address):
+        page = seen["page"] = visit(address)
+        check_the_light(page)
+        check_a_second_tab(page, visit(address))
+        check_saturation(page)
+        check_the_patterns(page)
+        seen["frames"] = check_pause_and_snapshot(page)
+
+    dynghost.live(None, "speckle:size=48", demo=True, started=look, **BRIEFLY)
+    for name, text in {
+        "status": "The run has ended.",
+        "rate": "–",
+        "frames": seen["frames"],
+    }.items():
+        expect(seen["page"].locator(f"#{name}")).to_have_text(text)
+
+
+def check_the_light(page):
+    let_pass(page, 8)
     assert likeness(page) > 0.7
     expect(page.locator("#noise")).to_have_text(re.compile(r"^[1-4]\b"))
     page.locator("h1").click()
@@ -49,23 +67,43 @@ def test_the_demo_answers_its_controls(start_live, visit):
     page.locator("#detector").select_option("analog")
     expect(page.locator("#noise")).to_have_text(re.compile(r"^[1-4]\d\d"))
 
-    # A second tab has the first one's settings, and changes only what is moved in it.
-    second = visit(address)
+
+def check_a_second_tab(page, second):
+    """It has the first one's settings, and changes only what is moved in it."""
     expect(second.locator("#detector")).to_have_value("analog")
     second.locator("#speed").fill("0")
     expect(page.locator("#speed")).to_have_value("0")
     expect(page.locator("#light")).to_have_value("2")
     second.close()
 
-    page.locator("#light").fill("5")
+
+def check_saturation(page):
+    """It is named, leaves the scene in view, and moves no control."""
+    page.locator("#detector").select_option("snspd")
+    before = {}
+    for light, words in (("4", "No warnings."), ("6", "saturated")):
+        page.locator("#light").fill(light)
+        expect(page.locator("#messages")).to_contain_text(words)
+        for width, height in SCREENS:
+            page.set_viewport_size({"width": width, "height": height})
+            boxes = in_view(page, "#picture .view", *CONTROLS)
+            assert before.setdefault(width, boxes) == boxes
+    expect(page.locator("#notice")).to_have_text("Saturated: too much light")
+    assert painted(page, "#truth").max() > 200
+
+
+def check_the_patterns(page):
+    page.locator("#light").fill("4.5")
     page.locator("#patterns").select_option("fixed")
     expect(page.locator("#source")).to_contain_text("376 patterns of 64x64")
-    let_pass(page, 10)
+    let_pass(page, 5)
     fixed = likeness(page)
     page.locator("#patterns").select_option("video")
-    let_pass(page, 25)
+    let_pass(page, 16)
     assert 1 - likeness(page) < 0.85 * (1 - fixed)
 
+
+def check_pause_and_snapshot(page):
     page.keyboard.press("Space")
     expect(page.locator("#pause")).to_have_text("Resume")
     page.wait_for_timeout(200)
@@ -76,27 +114,7 @@ def test_the_demo_answers_its_controls(start_live, visit):
     with Image.open(saving.value.path()) as snapshot:  # Enlarged 29 times, in a margin of 30.
         middle = np.asarray(snapshot)[44::29, 44::29, :3][:32, :32]
     np.testing.assert_array_equal(middle, painted(page, "#picture")[16:48, 16:48])
-    process.terminate()
-    expect(page.locator("#status")).to_have_text("The run has ended.")
-    expect(page.locator("#rate")).to_have_text("–")
-    expect(page.locator("#frames")).to_have_text(held)
-
-
-def test_saturation_is_named_and_moves_no_control(visit):
-    def look(address):
-        page = visit(address)
-        before = {}
-        for light, words in (("4", "No warnings."), ("6", "saturated")):
-            page.locator("#light").fill(light)
-            expect(page.locator("#messages")).to_contain_text(words)
-            for width, height in SCREENS:
-                page.set_viewport_size({"width": width, "height": height})
-                boxes = in_view(page, "#picture .view", *CONTROLS)
-                assert before.setdefault(width, boxes) == boxes
-        expect(page.locator("#notice")).to_have_text("Saturated: too much light")
-        assert painted(page, "#truth").max() > 200
-
-    dynghost.live(None, "speckle:size=32", demo=True, method="gp", started=look, **BRIEFLY)
+    return held
 
 
 def test_warnings_outlast_a_lull_and_a_failure(start_live, visit, tmp_path):
