@@ -1,0 +1,107 @@
+"""Whether to trust a result, in plain words."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from dynghost.detectors import Analog, Detector
+from dynghost.files.arrays import Array
+from dynghost.pipeline.job import Job
+
+_OVERSURE = 2.0
+"""The misfit from which a method is surer than it should be."""
+_FEWEST = 24
+"""Patterns: with fewer, `holds_picture` passes any buckets."""
+_NINE_IN_TEN = 1.645
+_HEADLINES = {
+    "passed": "The checks passed",
+    "doubted": "Doubt this result",
+    "unchecked": "This result is not checked",
+}
+
+
+class Verdict(NamedTuple):
+    """Sentences for the top of a report.
+
+    Attributes:
+        mood: "passed", "doubted" or "unchecked".
+        headline: The verdict in a few words.
+        doubts: What to doubt.
+        mended: The repairs.
+        checked: How each check came out, by what it is about.
+        unchecked: Why a check could not be made, likewise.
+    """
+
+    mood: str
+    headline: str
+    doubts: list[str]
+    mended: list[str]
+    checked: dict[str, str]
+    unchecked: dict[str, str]
+
+
+def judge(job: Job, detector: Detector, found: Mapping[str, Array], truth: Array | None) -> Verdict:
+    """`found` has some of the finished job's `frames` and their `std`, and every `misfit`."""
+    doubts = [sentence(doubt) for doubt in job.doubts()]
+    checked, unchecked = dict[str, str](), dict[str, str]()
+    misfit = found.get("misfit", np.empty(0))
+    misfit = misfit[np.isfinite(misfit)]
+    if "misfit" not in found:
+        unchecked["The fit"] = (
+            f"{job.settings['method']} can't tell whether the buckets hold a picture at all. "
+            "The default method and gp can."
+        )
+    elif not len(misfit):
+        unchecked["The fit"] = "there were no buckets to test it on."
+    else:
+        usual, poor = float(np.median(misfit)), int((misfit > _OVERSURE).sum())
+        checked["The fit"] = (
+            f"some buckets were left out and predicted from the rest, with {usual:.1f} times the "
+            f"expected error. Under {_OVERSURE:g} is fine"
+            + (f"; {poor} of {len(misfit)} frames were above it." if poor > 1 else ".")
+        )
+        if usual > _OVERSURE:
+            doubts.append("The fit is poor: the rig or the scene is not as the method assumes.")
+        if job.mender and job.mender.schedule.length < _FEWEST * job.mender.schedule.steps:
+            unchecked["The patterns"] = "they are too few to tell whether they are the right ones."
+        else:
+            outcome = "" if doubts else ", with no sign of wrong ones"
+            checked["The patterns"] = f"they were tested against the buckets{outcome}."
+    faults = "a late start, missed samples, lag, spikes, drift and hum"
+    if job.mender and job.mender.model:
+        nothing = " Nothing was mended." * (not job.repairs)
+        checked["The rig"] = f"{faults} were looked for.{nothing}"
+    else:
+        unchecked["The rig"] = f"{faults} were not looked for."
+    if isinstance(detector, Analog) and detector.full_scale is None:
+        unchecked["Saturation"] = "--full-scale, the reading at which it sets in, was not given."
+    else:
+        checked["Saturation"] = "any saturated buckets were left out."
+    if truth is not None:
+        checked["The true scene"] = _against_truth(found["frames"], found.get("std"), truth)
+    mood = "doubted" if doubts else "passed" if len(misfit) else "unchecked"
+    headline, mended = _HEADLINES[mood], [sentence(repair) for repair in job.repairs]
+    if mended and mood == "passed":
+        headline += f", after {len(mended)} repair{'s' * (len(mended) > 1)}"
+    return Verdict(mood, headline, doubts, mended, checked, unchecked)
+
+
+def sentence(words: object) -> str:
+    """With a full stop, and a capital unless it begins with a file's name.
+
+    >>> sentence("up to 5% are lost"), sentence("run.csv: is cut off")
+    ('Up to 5% are lost.', 'run.csv: is cut off.')
+    """
+    text = str(words).rstrip(".")
+    return f"{text[:1].upper() if text.split(' ')[0].isalpha() else text[:1]}{text[1:]}."
+
+
+def _against_truth(frames: Array, std: Array | None, truth: Array) -> str:
+    errors = np.abs(frames - truth)
+    rms = np.sqrt(np.mean(errors.astype(float) ** 2))
+    words = f"the RMS error is {rms:.2g}"
+    if std is None:
+        return f"{words}."
+    within = np.mean(errors <= _NINE_IN_TEN * std)
+    return f"{words}, and {within:.0%} of pixels are within 1.6 times their uncertainty."
