@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import dynghost
 from dynghost import InputError, Recording
 from dynghost.views.live.lines import Lines
 
@@ -168,3 +169,12 @@ def test_a_port_in_use_or_an_old_recording_is_one_line(command, tmp_path):
     assert (status, err.count("\n"), "in use" in err, list(tmp_path.iterdir())) == (1, 1, True, [])
     (tmp_path / "r.h5").write_text("earlier")
     assert "exists" in command("live", *SMALL, "--record", "r.h5")[2]
+
+
+def test_a_sync_column_puts_a_live_stream_in_step(tmp_path):
+    places = np.arange(2, 12)
+    (tmp_path / "b.txt").write_text("".join(f"{n} {int(n % 3 == 0)}\n" for n in places))
+    options = {"method": "gp", "port": 0, "seconds": 1.5, "record": tmp_path / "r.h5"}
+    dynghost.live(tmp_path / "b.txt", SMALL[1], sync=2, **options)
+    stored = Recording.load(tmp_path / "r.h5").buckets
+    np.testing.assert_array_equal(stored.ravel(), [NAN, NAN, *places])

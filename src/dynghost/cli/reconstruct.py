@@ -1,6 +1,7 @@
 """`dynghost reconstruct`."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -116,7 +117,7 @@ def reconstruct(
     else:
         check_export(output, look, files, bool(compare))
     from dynghost.pipeline.reconstruction import read_inputs
-    from dynghost.views.comparison import comparisons, exported
+    from dynghost.views.comparison import comparisons
 
     with progress_bar("Frames") as (set_total, advance):
 
@@ -131,7 +132,7 @@ def reconstruct(
             inputs = read_inputs(**arguments)
             follow(job := inputs.job())
             others = comparisons(buckets, inputs, job, compare)
-            export(output, exported(job, look, others), job.sources)
+            export(output, replace(job.exported(look), others=others), job.sources)
     say(f"Wrote {output}: {job.summary()}")
     say(*(f"Repaired: {repair}" for repair in job.repairs))
     say(*(f"Warning: {doubt}" for doubt in job.doubts()), err=True)

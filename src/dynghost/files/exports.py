@@ -19,7 +19,7 @@ from dynghost.errors import InputError, check_memory, check_number
 from dynghost.files.access import check_output, writing
 from dynghost.files.arrays import Array
 from dynghost.files.folders import check_folder, folder_in_place, write_frames
-from dynghost.files.looks import Look
+from dynghost.files.looks import VIDEO_FPS, Look
 from dynghost.files.shades import SAMPLES, grey_range, to_grey
 from dynghost.files.videos import enlargement, write_gif, write_mp4
 
@@ -40,7 +40,6 @@ class Export:
         chunks: `chunks(extras)` gives runs of frames (n, H, W) under `name`, and with `extras`
             other arrays that have a value or a picture for each.
         settings: They are read after the last chunk.
-        fps: Of a video, unless `look` has a rate.
         look: How pictures of the frames are made.
         others: For a figure, by name: what gives another method's frames of these numbers.
         times: The frames' time stamps, in their leading shape.
@@ -49,7 +48,6 @@ class Export:
     shape: tuple[int, ...]
     chunks: Callable[[bool], Iterable[Mapping[str, Array]]]
     settings: Mapping[str, Any] = field(default_factory=dict)
-    fps: float = 10
     name: str = "frames"
     dtype: DTypeLike = np.float32
     look: Look = field(default_factory=Look)
@@ -207,7 +205,7 @@ def _write_folder(path: Path, content: Export) -> None:
 
 def _write_video(suffix: str, path: Path, content: Export) -> None:
     look = content.look
-    check_number("a video's fps", fps := look.fps or content.fps, 0.01, 1000)
+    check_number("a video's fps", fps := look.fps or VIDEO_FPS, 0.01, 1000)
     zoom = enlargement(content.shape[-2:], look.zoom)
     with _spooled(path, content) as (frames, sample, (_, peak)):
         limits = look.limits(grey_range(sample, peak))

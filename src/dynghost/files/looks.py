@@ -12,6 +12,8 @@ from dynghost.errors import InputError, check_number
 from dynghost.files.arrays import Array
 from dynghost.files.shades import cmap_name
 
+VIDEO_FPS = 10
+"""Of a video whose frames have no rate."""
 _METRES = {"km": 1e3, "m": 1.0, "cm": 1e-2, "mm": 1e-3, "µm": 1e-6, "nm": 1e-9}
 _MICRONS = ("um", "μm", "micron", "microns")
 _SECONDS = {"s": 1.0, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}

@@ -75,7 +75,7 @@ class GaussianProcess(Method):
         return Estimate(
             torch.empty(0),
             lambda: kept.std(frames),
-            lambda: kept.held_out()[frames].square().nanmean((1, 2)).sqrt().float(),
+            lambda: frame_misfits(kept, frames),
             posterior.noise_std,
             TIMINGS[fit.sequential],
             lambda: stuck + glitches(kept) + blank_stretches(kept),
@@ -120,8 +120,7 @@ class GaussianStream(Stream):
         length = window_size(method.rig, data, self.timing == "sequential")[0]
         data = data.select(slice(-length, None)) if length < len(data) else data
         changed = level > _CHANGE * self._fitted_level or _CHANGE * level < self._fitted_level
-        due = len(self.recent) <= 8 or self._age >= (16 if len(self.recent) >= 16 else 4)
-        if renewed := self._fit is None or changed or due or not self._fit.amplitude:
+        if renewed := self._fit is None or changed or self.due() or not self._fit.amplitude:
             posterior = method.fit(data, self.timing)
             self._fit, self._age, self._fitted_level = posterior.fit, 0, level
         else:
@@ -131,9 +130,18 @@ class GaussianStream(Stream):
         # A few frames are too few to doubt.
         return found if len(self.recent) >= 16 else replace(found, doubts=list)
 
+    def due(self) -> bool:
+        """True if the fit is old enough to be renewed."""
+        return len(self.recent) <= 8 or self._age >= (16 if len(self.recent) >= 16 else 4)
+
     def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
         """The last frame. `renewed` says that the fit is new."""
         return self.method.plain(posterior, slice(-1, None))
+
+
+def frame_misfits(posterior: Posterior, frames: slice) -> Tensor:
+    """The RMS of `Posterior.held_out` in each of these frames."""
+    return posterior.held_out()[frames].square().nanmean((1, 2)).sqrt().float()
 
 
 def window_for(posterior: Posterior) -> int | None:

@@ -17,6 +17,7 @@ from dynghost.errors import check_memory, check_size, dimensions
 from dynghost.files.access import PathLike
 from dynghost.files.arrays import Array
 from dynghost.files.exports import Export, export
+from dynghost.files.looks import Look
 from dynghost.inference.windows import Fader, windows
 from dynghost.methods.base import Estimate
 from dynghost.model.doubts import Kind, in_words
@@ -114,10 +115,14 @@ class Job:
             self.repairs,
         )
 
-    def save(self, path: PathLike, fps: float = 10) -> None:
-        """As `Reconstruction.save`, but without ever holding all frames."""
+    def exported(self, look: Look) -> Export:
+        """As `export` takes it."""
         settings = with_repairs(self.settings, self.repairs)
-        export(Path(path), Export(self.shape, self.chunks, settings, fps), self.sources)
+        return Export(self.shape, self.chunks, settings, look=look, times=self.times)
+
+    def save(self, path: PathLike, fps: float | None = None, **options: Any) -> None:
+        """As `Reconstruction.save` without `compare`, but never holding all frames."""
+        export(Path(path), self.exported(Look(fps=fps, **options)), self.sources)
 
     @property
     def noise_std(self) -> float | None:

@@ -61,7 +61,7 @@ class Mixed(Scenes):
         """Things before a ground. On a `bench` that has a texture, and the camera stands still."""
         ground = rng.choice(["dark", "plain", "textured"], p=[0.17, 0.18, 0.65])
         if (ground := "textured" if bench else ground) == "textured":
-            picture, layers = drawing.texture(rng, self.photos), max(rng.integers(4), bench)
+            picture, layers = drawing.texture(rng, self.photos), rng.integers(bench, 4)
         else:
             level = 0 if ground == "dark" else rng.uniform(0.05, 1)
             picture, layers = level * drawing.lighting(rng), rng.integers(1, 5)

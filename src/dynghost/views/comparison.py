@@ -1,7 +1,7 @@
 """What a result is shown beside: other methods, and the scene of a simulation."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,14 +14,12 @@ from dynghost.errors import InputError
 from dynghost.files.access import reading
 from dynghost.files.arrays import Array, is_path
 from dynghost.files.exports import Export
-from dynghost.files.looks import Look
 from dynghost.methods.catalogue import NETWORKS, UNTRAINED
 from dynghost.pipeline.camera import Reconstructor
 from dynghost.pipeline.job import Job
 from dynghost.pipeline.reconstruction import Inputs
 from dynghost.recordings import Recording
 from dynghost.recordings.recording import is_recording
-from dynghost.recordings.repairs import with_repairs
 
 Frames = Callable[[Sequence[int]], Array]
 """Gives the frames with these rising numbers, counted through all sequences: (n, H, W)."""
@@ -45,12 +43,6 @@ def comparisons(
         else:
             raise InputError(f"{inputs.name}: holds no truth; leave that out of --compare")
     return found
-
-
-def exported(job: Job, look: Look, others: Mapping[str, Frames]) -> Export:
-    """A job as `export` takes it."""
-    settings = with_repairs(job.settings, job.repairs)
-    return Export(job.shape, job.chunks, settings, look=look, others=others, times=job.times)
 
 
 def truth_of(source: Any, job: Job) -> Frames | None:

@@ -13,14 +13,14 @@ import torch
 import dynghost
 from dynghost.files.access import PathLike, check_output, write_text
 from dynghost.files.arrays import Array, is_path
-from dynghost.files.looks import Look
+from dynghost.files.looks import VIDEO_FPS, Look
 from dynghost.files.shades import bar_range, grey_range
 from dynghost.patterns import Schedule
 from dynghost.pipeline.job import Job
 from dynghost.pipeline.reconstruction import read_inputs, take_options
 from dynghost.precision import single_precision
 from dynghost.views.charts import Gaps, curve
-from dynghost.views.comparison import TRUTH, comparisons, exported, is_simulated, truth_of
+from dynghost.views.comparison import TRUTH, comparisons, is_simulated, truth_of
 from dynghost.views.verdict import judge
 from dynghost.views.web import colours, pack, reduction, render, thumbnail
 
@@ -70,7 +70,7 @@ def report(
     others = comparisons(buckets, inputs, job, compare)
     if true_frames := truth_of(buckets, job):
         others[TRUTH] = true_frames
-    content = exported(job, look, {})
+    content = job.exported(look)
     most = max(1, min(_MAX_FRAMES, _MAX_VALUES // math.prod(job.shape[-2:])))
     numbers = range(0, content.count, math.ceil(content.count / most))
     found = content.pick(numbers, extras=True)
@@ -94,7 +94,7 @@ def report(
         "length": job.buckets.shape[1],
         "stride": numbers.step,
         "times": content.headings(numbers) if look.fps or job.times is not None else None,
-        "fps": look.fps or content.fps,
+        "fps": look.fps or VIDEO_FPS,
         "plays": not inputs.options.get("stills"),
         "count": rows.shape[1],
         "buckets": [curve(rows[number], 400 if len(numbers) > 1 else 1200) for number in numbers],

@@ -9,7 +9,6 @@ it with the new buckets. Its state is one frame, so that memory has no end and a
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
-from dataclasses import replace
 from typing import cast
 
 import torch
@@ -52,7 +51,7 @@ class Recall:
 
 
 class LongMemory(nn.Module):
-    """`widths` are those of its U-Nets. A `live` one is for streams, and the other for recordings."""
+    """`widths` are those of its U-Nets. A `live` one is for streams, and not for recordings."""
 
     def __init__(
         self, stages: int, widths: tuple[int, int, int], data_steps: int, live: bool

@@ -9,7 +9,7 @@ from torch import Tensor
 from dynghost.inference.checks import holds_picture
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.base import Estimate, blacken
-from dynghost.methods.gp import GaussianProcess, GaussianStream
+from dynghost.methods.gp import GaussianProcess, GaussianStream, frame_misfits
 from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.methods.unrolled.memory import Recall
 from dynghost.methods.unrolled.network import CORRECTED, Past, Stages
@@ -21,6 +21,8 @@ from dynghost.patterns.schedule import TIMINGS
 _ALL, _LAST = slice(None), slice(-1, None)
 _DRIFT, _JUMP = 1.4, 2.5
 """A change of the scene's light by these factors renews a stream's fit, or starts it afresh."""
+_LONGEST_FIT = 64
+"""Frames."""
 
 
 class NetworkStream(GaussianStream):
@@ -67,48 +69,50 @@ class NetworkStream(GaussianStream):
 class RememberingStream(NetworkStream):
     """Under patterns that change, the network keeps the past itself. gp only gives it its units."""
 
+    def due(self) -> bool:
+        """A fit takes as long as several frames do, so it waits until there are twice as many."""
+        if self._needless:
+            return super().due()
+        return self._age >= (_LONGEST_FIT if self._fitted == self.recent.maxlen else self._fitted)
+
     def renew(self, run: Run, afresh: bool) -> None:
         if afresh or self._scale * run.scale <= 0:
             self._recall = Recall()
         self._recall.rescale(self._scale / run.scale)
-        self._scale, self._light = run.scale, 0.0
+        self._scale, self._light, self._fitted = run.scale, 0.0, len(self.recent)
         if not self._needless:
-            self._problems = run.start.following(run.scale)
+            self._problem = run.start.following(run.scale)
 
     def mended(self, posterior: Posterior) -> Estimate:
-        newest, trusted = posterior.data.select(_LAST), self._trusted
-        if newest.seen.any():  # Or else the last picture stands.
+        newest, trusted, fit = posterior.data.select(_LAST), self._trusted, posterior.fit
+        if newest.seen.any() or not self._recall.swept:  # Or else the last picture stands.
             self._recall.hurried = self.hurried
             with torch.inference_mode():
-                problem = self._problems(newest).to(self.network.device)
-                self._found = torch.cat(self.network.live_memory(problem, self._recall)).cpu()
-            light = float(self._found[0].relu().mean())
-            change = light / self._light if self._light else 1.0
-            self._light = self._light or light
+                problem = self._problem(newest).to(self.network.device)
+                frames, errors = self.network.live_memory(problem, self._recall)
+                self._found = torch.cat([frames.relu(), errors]).cpu(), self._scale
+            # The buckets' size is mostly the patterns' doing, so the frames must tell the light.
+            light = float(frames.relu().mean())
+            change, self._light = light / self._light if self._light else 1.0, self._light or light
             if not 1 / _JUMP < change < _JUMP:
-                frame = self.recent.pop()
-                self.restart()
+                frame, self._fit = self.recent[-1], None
+                self.recent.clear()
                 return self.push(frame)
             if not 1 / _DRIFT < change < _DRIFT:
                 self._fit = None
-        (frames, errors), scale = enlarge(self._found.clone(), self.grid.rig.shape), self._scale
-        checked, fit = cache(lambda: self.method.checked(posterior, _LAST)), posterior.fit
+        (frames, errors), scale = enlarge(self._found[0], self.grid.rig.shape), self._found[1]
 
         def std() -> Tensor:
             own = errors.exp() * abs(scale)
-            return own if trusted() and newest.seen.any() else own.maximum(posterior.std(_LAST))
+            return own if trusted() else own.maximum(posterior.std(_LAST))
 
+        # gp solves nothing unless a check is asked for.
         return Estimate(
             blacken(frames.relu() * scale, posterior.measured.values[0, _LAST]),
             std,
-            lambda: checked().misfit(),
+            lambda: frame_misfits(posterior, _LAST),
             posterior.noise_std,
             TIMINGS[fit.sequential],
-            lambda: checked().doubts(),
+            lambda: self.method.checked(posterior, _LAST).doubts(),
             fit.offset,
         )
-
-    def restart(self):
-        self.recent.clear()
-        self._fit = None
-        self._levels = []

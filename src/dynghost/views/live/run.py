@@ -28,7 +28,7 @@ from dynghost.precision import single_precision
 from dynghost.recordings import Recording
 from dynghost.recordings.growing import GrowingRecording
 from dynghost.recordings.recording import SUFFIXES
-from dynghost.views.live.lines import Lines, from_growing_file, from_pipe
+from dynghost.views.live.lines import Lines, SyncedLines, from_growing_file, from_pipe
 from dynghost.views.live.rig import DemoRig
 from dynghost.views.live.server import listen, serving
 from dynghost.views.live.session import Session
@@ -65,12 +65,17 @@ def live(
         schedule = load_patterns(patterns, storage=(storage := take_options(Storage, options)))
         if demo:  # It has no faults, and the search would slow it.
             options["as_recorded"] = True
+        if (sync := options.pop("sync", None)) is not None:
+            if "start" in options:
+                raise InputError("--sync gives the start; leave out --start")
+            options["start"] = 0
         camera = Reconstructor(schedule, **options)
         camera.rivals = rivals_of(patterns, schedule, storage)
         rig = DemoRig(camera, label, options, recorded=record is not None) if demo else None
         session = Session(camera, rig, warned)
         name = "a simulated rig" if demo else str(file or "standard input")
-        lines = Lines(name, schedule.count, isinstance(camera.detector, PhotonCounter))
+        stream = name, schedule.count, isinstance(camera.detector, PhotonCounter)
+        lines = Lines(*stream) if sync is None else SyncedLines(*stream, sync, schedule.length)
         data = from_growing_file(file, session.ended) if file else from_pipe(0)
         with _interruptible(session):
             if record is not None:
@@ -106,10 +111,8 @@ def live(
 def _check(
     file: Path | None, patterns: Any, demo: bool, record: PathLike | None, options: dict[str, Any]
 ) -> None:
-    if demo and (file or options.keys() & {"detector", "start", "lag"}):
+    if demo and (file or options.keys() & {"detector", "start", "lag", "sync"}):
         raise InputError("the demo has its own buckets and detectors; leave out --demo, or those")
-    if "sync" in options:
-        raise InputError("live reads no sync column; leave out --sync, and it finds the start")
     if not demo and patterns is None:
         raise InputError("name the rig's patterns with --patterns, or try --demo")
     if file and (not os.path.exists(file) or os.path.isdir(file)):
