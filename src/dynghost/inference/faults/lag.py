@@ -14,6 +14,8 @@ _BRIEF = 10.0
 """In −2 log p: what a brief lag must gain over an RC filter's."""
 _ECHO = 50.0
 """The same for a lag that only its ghost shows."""
+_LEAST_ALONE = 0.06
+"""The least share without pairs, where so small a lag hardly shows in the picture."""
 _LARGE = 0.02
 """The share of the readings, at either end, that count as large."""
 
@@ -32,18 +34,28 @@ def find_lag(known: Explained, told: float | None) -> Lag:
         forms = [lag, _solved(known, expected, Lag(min(lag.share, 0.4), brief=True)) or lag]
     else:
         return Lag()
+    if told is None and not known.model.balanced and forms[0].share < _LEAST_ALONE:
+        return Lag()
     if not forms[1].reversible:
         return forms[0]
     return forms[_is_brief(known, forms, told is not None)]
 
 
 def _from_echoes(known: Explained) -> Lag:
+    """The lag that the first and the last of the fullest frames agree on."""
+    seen = known.seen.sum(1)
+    first, last = int(seen.argmax()), len(seen) - 1 - int(seen[::-1].argmax())
+    lag = _from_ghost(known, last)
+    agreed = not lag.share or abs(_from_ghost(known, first).share - lag.share) < 0.05
+    return lag if agreed else Lag()
+
+
+def _from_ghost(known: Explained, frame: int) -> Lag:
     """For coherent patterns alone, where a lag lays a ghost over the picture.
 
     The share is the one whose removal leaves the fewest edges. That of one frame must be clear.
     """
     model, layout = known.model, known.layout
-    frame = -1 - int(known.seen.sum(1)[::-1].argmax())  # The last of the most complete.
     if model.steps > 1 or not known.usable[frame]:
         return Lag()
     both = layout.rows(np.stack([known.readings, np.roll(known.readings, 1)]), 0)[:, frame]

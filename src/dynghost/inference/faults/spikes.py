@@ -81,6 +81,8 @@ def _limits(known: Explained, step: float, lag_known: bool) -> tuple[Array, Arra
         least += np.where(known.whole | ~known.usable, 0, abs(errors)).max(1, keepdims=True)
         least += allowed.repeat(model.steps).reshape(least.shape)
     elif not model.coherent:
+        if model.rig.operator.orthogonal:  # Stripes gather in a few buckets of such a transform.
+            least += abs(centre) / 2
         sure *= np.where(top - low > 0.6 * abs(centre), 2.5, 1)
     if not known.usable.all():  # Such a frame can only be held against the range of the others.
         others = known.rows[known.seen & known.usable]
