@@ -57,12 +57,12 @@ def test_the_data_step_converges_to_the_textbook_update(spec, lost):
     assert (found - exact).norm() < 0.02 * exact.norm()
 
 
-def test_joined_windows_are_each_solved_as_alone_whatever_they_lost():
-    scene = pendulum(4, 16)
-    parts = [
-        start("random:size=16,count=30", scene, lost).problem(slice(None), 1.0)
-        for lost in (0.2, 0, 0.05)
-    ]
+@pytest.mark.parametrize(
+    ("spec", "timing"), [("random:size=16,count=30", "frozen"), (CHANGING[1], "sequential")]
+)
+def test_joined_windows_are_each_solved_as_alone_whatever_they_lost(spec, timing):
+    starts = (start(spec, pendulum(4, 16), lost, timing=timing) for lost in (0.2, 0, 0.05))
+    parts = [begun.problem(slice(None), 1.0) for begun in starts]
     network = Unrolled(SIZES)
     with torch.no_grad():
         together, alone = network(Problem.join(parts))[0], [network(part)[0] for part in parts]

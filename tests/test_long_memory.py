@@ -100,6 +100,14 @@ def test_push_keeps_detail_for_hundreds_of_frames_and_follows_the_light():
     assert found[200:].max() < 1.5 * found[0]
 
 
+def test_push_shows_the_first_frame_after_noisy_darkness():
+    truth = pendulum(1, 32).repeat(38, 0) * (np.arange(38) >= 36)[:, None, None]
+    spec = "hadamard:size=32,count=48,order=video"
+    camera, made = dynghost.Reconstructor(spec), dynghost.simulate(truth, spec, noise_std=0.1)
+    found = errors([camera.push(row).frames for row in made.buckets], truth)
+    assert found[36:].max() < 0.6 * truth[-1].var()
+
+
 def test_a_model_grows_new_parts_that_leave_its_answers_as_they_were(tmp_path):
     options = {"patterns": "random:size=16,count=30,sets=2", "scenes": "shapes", "quiet": True}
     settings = {"memory_width": 8, "sharp_width": 8, "validations": 1}

@@ -322,3 +322,16 @@ def test_a_run_on_mixed_scenes_goes_on_in_a_release_that_draws_them_otherwise(
     header["settings"]["content of the scenes"] = "as 0.2.0 drew them"
     write_tensors(tmp_path / "m.checkpoint", "checkpoint", 1, header, tensors)
     assert dynghost.train(**options).settings["steps_run"] == 4
+
+
+@pytest.mark.parametrize("patterns", ["hadamard:size=16,count=24,order=video", None])
+def test_a_memory_is_trained_on_clips_shorter_than_its_sequences(tmp_path, patterns):
+    clip = np.random.default_rng(0).random((9, 16, 16), np.float32)
+    dynghost.Reconstruction(clip, {}).save(tmp_path / "a.tif")
+    sizes = {"stages": 2, "fine_width": 8, "middle_width": 8, "coarse_width": 8, "memory_width": 8}
+    # Without patterns, all are stills, which have no timing.
+    shares = {"video_share": 0, "odd_share": 0, "still_share": 1, "sequential_share": 1}
+    options = TINY | {"patterns": patterns, "scenes": tmp_path / "a.tif", "method": "unrolled"}
+    settings = {**sizes, **shares, "validations": 1, "batch_frames": 1}
+    model = dynghost.train(output=tmp_path / "m.safetensors", steps=2, set=settings, **options)
+    assert np.isfinite(model.settings["best"]["val_loss"])

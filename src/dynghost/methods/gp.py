@@ -86,8 +86,10 @@ class GaussianProcess(Method):
     def brightness(self, data: Measurements) -> list[float]:
         """Of each frame, as far as its patterns let frames be compared; NaN where they don't."""
         levels, period = data.light().where(data.seen.any(1), math.nan), self.schedule.sets
-        if self.rig.coherent and period > 1:  # The buckets' size is then the patterns' doing.
-            return levels.where(levels == 0, math.nan).tolist()
+        if self.rig.coherent and period > 1:  # Only a pattern that sees the level can tell it.
+            totals = self.schedule.operator.totals.abs()
+            told = ((totals[data.numbers] > totals.max() / 2) & data.seen).any(1)
+            return levels.where(told | (levels == 0), math.nan).tolist()
         if self.rig.coherent and data.lost:  # So it is where the coarse ones are lost.
             energies = self.rig.select(data.numbers[0]).energies(Prior())
             levels = levels.where(data.seen.double() @ energies > energies.sum() / 2, math.nan)

@@ -65,8 +65,11 @@ class Excerpts(Scenes):
             part = crop(runs[0, 0], shape, closest ** rng.random(), (rng.random(), rng.random()))
             scene = _drift(self.staging, rng, part.float(), clock, grid)
         else:
-            start = int(rng.integers(runs.shape[1] - clock.frames + 1))
-            clip = runs[int(rng.integers(len(runs))), start : start + clock.frames]
+            last = runs.shape[1] - 1
+            start = int(rng.integers(max(1, last - clock.frames + 2)))
+            # A run that is too short plays back and forth.
+            places = last - ((start + torch.arange(clock.frames)) % (2 * last) - last).abs()
+            clip = runs[int(rng.integers(len(runs))), places]
             scene = resize(clock.play(clip.float()), grid)
         mirrored = self.staging.split == "train"
         return scene.flip([axis for axis in (1, 2) if mirrored and rng.random() < 0.5])

@@ -110,6 +110,7 @@ class Batches:
         rng = np.random.default_rng([self.seed, _VALIDATION, index])
         kind, grid = self._rig(rng, max(_RIGS) + index % _VALIDATION_RIGS)
         length = max(self.recipe.frames, _LONG * (grid.rig.schedule.sets > 8))
+        length = 1 if kind == _STILL else length
         return self._batch(rng, kind, grid, self.validation, range(index, index + 1), length)
 
     def _batch(

@@ -38,11 +38,11 @@ class Echoes(Dataset[Batch | bytes]):
         )
         drawn, kept = iter(loader), dict[int, Batch]()
         for step in itertools.count(first, stride):
-            if (number := self._number(step)) not in kept:
+            if (number := self._number(step, stride)) not in kept:
                 batch = next(drawn)
                 if isinstance(batch, bytes):  # They come from our own worker, and from no file.
                     batch = torch.load(io.BytesIO(batch), weights_only=False)
-                oldest = step - _REACH * self.echoes * (self.echoes > 1)
+                oldest = step - _REACH * self.echoes * stride * (self.echoes > 1)
                 kept = {n: b for n, b in kept.items() if n >= oldest} | {number: batch.to(device)}
             yield kept[number]
 
@@ -53,17 +53,20 @@ class Echoes(Dataset[Batch | bytes]):
         torch.save(self.draw(number), packed := io.BytesIO())
         return packed.getvalue()
 
-    def _number(self, step: int) -> int:
-        if step % self.echoes == 0:
-            return step
-        back = int(np.random.default_rng([self.seed, _ECHO, step]).integers(1, _REACH))
-        return (step // self.echoes - back) % (step // self.echoes + 1) * self.echoes
+    def _number(self, step: int, stride: int) -> int:
+        """Of a step's batch. Each of `stride` processes repeats only its own."""
+        turn, process = divmod(step, stride)
+        drawn, repeating = divmod(turn, self.echoes)
+        if repeating:
+            back = int(np.random.default_rng([self.seed, _ECHO, step]).integers(1, _REACH))
+            drawn = (drawn - back) % (drawn + 1)
+        return drawn * self.echoes * stride + process
 
     def _new(self, first: int, stride: int) -> Iterator[int]:
         """Each batch's number, when it is first needed."""
         seen = set[int]()
-        for number in map(self._number, itertools.count(first, stride)):
-            if number not in seen:
+        for step in itertools.count(first, stride):
+            if (number := self._number(step, stride)) not in seen:
                 seen.add(number)
                 yield number
 

@@ -37,7 +37,7 @@ class Recall:
     Attributes:
         inputs, swept: The last frame before the stage and after its sweep, (S, 1, h, w).
         keys: What its attention reads.
-        hurried: Leave out stages.
+        hurried: Leave out the rounds that scrambled patterns add.
     """
 
     def __init__(self) -> None:

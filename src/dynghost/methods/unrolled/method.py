@@ -8,7 +8,7 @@ import torch
 
 from dynghost.inference.choice import has_eigenvectors
 from dynghost.inference.posterior import Posterior
-from dynghost.methods.base import Estimate, Method, Stream
+from dynghost.methods.base import Estimate, Method, Stream, blacken
 from dynghost.methods.gp import GaussianProcess, guarded, window_for
 from dynghost.methods.solvers.base import Options
 from dynghost.methods.solvers.tv3d import SpaceTimeVariation
@@ -85,13 +85,18 @@ class UnrolledMethod(GaussianProcess):
             doubts=doubts,
         )
         found = guarded(found, posterior, lambda other: self.run(other, scale=scale).pictures())
-        if (
-            sparse.is_sparse(run)
-            and (share := sparse.share(self._variation, HeldOut(self.excerpt(kept)))) > _WORTH
-        ):
-            theirs = self._variation(kept.data, found.timing).frames
-            return replace(found, frames=found.frames.lerp(theirs, share))
-        return found
+        # A model of objects on black knows more of them than total variation does.
+        if self.network.least_black or not sparse.is_sparse(run):
+            return found
+        share, left = sparse.share(self._variation, HeldOut(self.excerpt(kept)))
+        if not share > _WORTH:
+            return found
+        frames, std = (
+            found.frames.lerp(self._variation(kept.data, found.timing).frames, share),
+            found.std,
+        )
+        frames = blacken(frames, kept.measured.values[0])
+        return replace(found, frames=frames, std=std and (lambda: std() * min(left, 1)))
 
     def excerpt(self, posterior: Posterior) -> Run:
         """A few bright frames, which are enough to judge by."""

@@ -1,6 +1,7 @@
 """The network on one sequence: from gp's answer to frames and their errors."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
@@ -12,6 +13,7 @@ from dynghost.inference.likelihood import GRID
 from dynghost.inference.noise import is_complete
 from dynghost.inference.windows import windows
 from dynghost.methods.base import blacken
+from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.methods.unrolled.network import Stages
 from dynghost.methods.unrolled.preconditioner import is_factored
 from dynghost.methods.unrolled.problem import Problem
@@ -111,8 +113,7 @@ class Run:
         """(T, H, W). Unless `trusted`, whatever was drawn beyond gp's answer counts as error."""
         posterior = self.posterior
         std = enlarge(self.coarse[1], self.rig.shape).exp().mul_(abs(self.scale))
-        if min(self.grid.shape) < 2 * PATCH:  # It sees mostly padding, and is too sure of itself.
-            std = std.maximum(_THIN_SHARE * posterior.std(self.start.frames))
+        std = at_least_if_thin(std, self.grid, lambda: posterior.std(self.start.frames))
         if trusted:
             return std
         drawn = self.pictures() - self.rig.frames(self.start.coefficients)
@@ -149,3 +150,8 @@ class Run:
             max=0.05
         )
         return 1 + (trust * (measured / drawn - 1)).nan_to_num(0, 0, 0).clamp(-most, most)
+
+
+def at_least_if_thin(std: Tensor, grid: WorkingGrid, plain: Callable[[], Tensor]) -> Tensor:
+    """On a few rows the network sees mostly padding, and is too sure. `plain` gives gp's std."""
+    return std if min(grid.shape) >= 2 * PATCH else std.maximum(_THIN_SHARE * plain())

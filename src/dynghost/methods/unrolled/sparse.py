@@ -34,10 +34,10 @@ def is_sparse(run: Run) -> bool:
     return edges(frames) < most
 
 
-def share(rival: Method, judge: HeldOut) -> float:
-    """How far to go from the network's frames toward a rival's, from 0 to 1.
+def share(rival: Method, judge: HeldOut) -> tuple[float, float]:
+    """How far to go from the network's frames toward a rival's, and the error that is left.
 
-    It is the mean of w under the likelihood of the errors (1 − w) ours + w theirs on held-out
+    The first is the mean of w under the likelihood of the errors (1 − w) ours + w theirs on held-out
     buckets, whose variance is unknown. Where those can't tell the two apart, that is a half.
     """
     found = rival(judge.rest.start.data, TIMINGS[judge.fit.sequential]).frames
@@ -47,4 +47,5 @@ def share(rival: Method, judge: HeldOut) -> float:
     count = (len(judge.data.numbers[seen].unique()) * len(ours)) ** 0.5
     shares = (1 - torch.linspace(0, torch.pi, 201, dtype=torch.float64).cos()) / 2
     squares = torch.lerp(ours, theirs, shares[:, None]).square().sum(1)
-    return float(shares @ (-count / 2 * (squares + 1e-300).log()).softmax(0))
+    likely = (-count / 2 * (squares + 1e-300).log()).softmax(0)
+    return float(likely @ shares), float(likely @ squares / (squares[0] + 1e-300)) ** 0.5

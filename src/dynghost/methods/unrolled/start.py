@@ -102,16 +102,17 @@ class Units:
         noise = noise * (self.fit.amplitude / (unit * self.typical) ** 2)
         preconditioner, floor = precondition(grid, data, octaves, noise + errors, fading)
         down, across = grid.correlations(octaves[0])
+        # Windows share their sampling, so it is the preconditioner that leaves out lost buckets.
+        whole = data.with_values(data.values.nan_to_num())
+        sampling = CrossFade(grid.operator, whole) if fading else None
         return Buckets(
-            values=(data.values / unit).nan_to_num().float(),
+            values=(whole.values / unit).float(),
             noise=(noise + floor).float()[None],
             typical=torch.full((1, 1, 1, 1), self.typical),
             down=down[None, None],
             across=across[None, None],
             preconditioner=preconditioner,
-            sampling=CrossFade(grid.operator, data).to(down.device)
-            if fading
-            else grid.sampling(data.numbers),
+            sampling=sampling.to(down.device) if sampling else grid.sampling(data.numbers),
         )
 
 

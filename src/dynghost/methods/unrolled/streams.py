@@ -13,14 +13,14 @@ from dynghost.methods.gp import GaussianProcess, GaussianStream, frame_misfits
 from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.methods.unrolled.memory import Recall
 from dynghost.methods.unrolled.network import CORRECTED, Past, Stages
-from dynghost.methods.unrolled.run import Run
+from dynghost.methods.unrolled.run import Run, at_least_if_thin
 from dynghost.methods.unrolled.start import Start
 from dynghost.patterns.grids import enlarge
 from dynghost.patterns.schedule import TIMINGS
 
 _ALL, _LAST = slice(None), slice(-1, None)
-_DRIFT, _JUMP = 1.4, 2.5
-"""A change of the scene's light by these factors renews a stream's fit, or starts it afresh."""
+_DRIFT = 1.4
+"""Under one set, the frames before are dropped if the scene's scale changes by this factor."""
 _LONGEST_FIT = 64
 """Frames."""
 
@@ -79,7 +79,7 @@ class RememberingStream(NetworkStream):
         if afresh or self._scale * run.scale <= 0:
             self._recall = Recall()
         self._recall.rescale(self._scale / run.scale)
-        self._scale, self._light, self._fitted = run.scale, 0.0, len(self.recent)
+        self._scale, self._fitted = run.scale, len(self.recent)
         if not self._needless:
             self._problem = run.start.following(run.scale)
 
@@ -91,20 +91,13 @@ class RememberingStream(NetworkStream):
                 problem = self._problem(newest).to(self.network.device)
                 frames, errors = self.network.live_memory(problem, self._recall)
                 self._found = torch.cat([frames.relu(), errors]).cpu(), self._scale
-            # The buckets' size is mostly the patterns' doing, so the frames must tell the light.
-            light = float(frames.relu().mean())
-            change, self._light = light / self._light if self._light else 1.0, self._light or light
-            if not 1 / _JUMP < change < _JUMP:
-                frame, self._fit = self.recent[-1], None
-                self.recent.clear()
-                return self.push(frame)
-            if not 1 / _DRIFT < change < _DRIFT:
-                self._fit = None
         (frames, errors), scale = enlarge(self._found[0], self.grid.rig.shape), self._found[1]
 
         def std() -> Tensor:
             own = errors.exp() * abs(scale)
-            return own if trusted() else own.maximum(posterior.std(_LAST))
+            if not trusted():
+                return own.maximum(posterior.std(_LAST))
+            return at_least_if_thin(own, self.grid, lambda: posterior.std(_LAST))
 
         # gp solves nothing unless a check is asked for.
         return Estimate(
