@@ -71,7 +71,8 @@ class Units:
     ) -> Problem:
         """With all that the grid adds to these."""
         grid = self.grid
-        effort = 1 if is_factored(grid.rig, data) or isinstance(grid.operator, Fast) else 2
+        quick = isinstance(grid.operator, Fast) and not grid.sharp
+        effort = 1 if quick or is_factored(grid.rig, data) else 2
         problem = Problem(
             start, spread, facts, buckets, grid.lit, effort, grid.rounds, grid.sharp, grid.regions
         )
