@@ -9,10 +9,12 @@ import av
 import numpy as np
 import pytest
 from matplotlib import colormaps, pyplot
+from matplotlib.figure import Figure
 from PIL import Image
 
 import dynghost
 from dynghost import InputError, Reconstruction
+from dynghost.studies import figures as charts
 
 FRAMES = np.random.default_rng(0).random((12, 24, 32), np.float32)
 RESULT = Reconstruction(FRAMES, {"method": "gp"}, std=lambda: FRAMES / 10)
@@ -199,3 +201,23 @@ def test_plot_refuses_what_it_cannot_draw_and_leaves_no_figure_open():
         with pytest.raises(InputError):
             many.plot(**options)
     assert not pyplot.get_fignums()
+
+
+def test_a_png_replaces_only_our_own(command):
+    Image.fromarray(np.full((4, 4), 40000, np.uint16)).save("camera.png")
+    pyplot.imsave("saved.PNG", FRAMES[0])
+    Path("cut.png").write_bytes(Path("camera.png").read_bytes()[:20])
+    for path in map(Path, ("camera.png", "saved.PNG", "cut.png")):
+        before, (status, _, err) = path.read_bytes(), command(*SMALL, path)
+        assert (status, err.count("\n"), "delete it first" in err) == (1, 1, True)
+        with pytest.raises(InputError, match="measurement"):
+            charts.save(path, Figure((1, 1)))
+        assert path.read_bytes() == before
+    RESULT.plot(0).savefig("plot.png", dpi=20)
+    RESULT.save("frames", frames=0)
+    Figure((1, 1)).savefig("plan.png", dpi=90)  # As release 0.2.0 wrote its charts.
+    for name in ("plot.png", "frames/frame_0000.png", "plan.png"):
+        for _ in range(2):
+            charts.save(Path(name), Figure((1, 1)))
+    for _ in range(2):
+        RESULT.save("plot.png", frames=0)

@@ -1,5 +1,6 @@
 """A figure for a paper: a still or a strip of frames, with colour bars and a scale bar."""
 
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from dynghost.files.arrays import Array
 from dynghost.files.looks import Look
+from dynghost.files.measurements import PNG_TAG
 from dynghost.files.shades import ERROR_CMAP, UNKNOWN, bar_range
 
 _COLUMNS = 8
@@ -33,6 +35,10 @@ class FramesFigure(Figure):
     """A Matplotlib figure that is saved fit to print, and that a notebook shows once."""
 
     def savefig(self, fname: Any, **options: Any) -> None:
+        suffix = os.path.splitext(fname)[1] if isinstance(fname, str | os.PathLike) else ""
+        kind = options.get("format") or suffix[1:] or matplotlib.rcParams["savefig.format"]
+        if kind.lower() == "png":
+            options["metadata"] = PNG_TAG | (options.get("metadata") or {})
         with matplotlib.rc_context(_SAVING), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             super().savefig(fname, **{"dpi": 300, "bbox_inches": "tight", **options})

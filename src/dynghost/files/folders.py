@@ -14,6 +14,7 @@ import numpy as np
 from dynghost.errors import InputError
 from dynghost.files.access import input_files
 from dynghost.files.arrays import Array
+from dynghost.files.measurements import PNG_TAG
 from dynghost.files.shades import to_grey
 
 _SCALE, _FORMAT = "scale.json", "dynghost frames"
@@ -51,11 +52,14 @@ def write_frames(
     folder: Path, frames: Iterable[tuple[int, Array]], total: int, low: float, high: float
 ) -> None:
     """Write numbered frames as PNGs from `low` to `high`, and the scale that undoes that."""
-    from PIL import Image
+    from PIL import Image, PngImagePlugin
 
+    tag = PngImagePlugin.PngInfo()
+    tag.add_text("Software", PNG_TAG["Software"])
     for number, frame in frames:
         picture = Image.fromarray(to_grey(frame, low, high, np.uint16))
-        picture.save(folder / f"frame_{number:0{max(4, len(str(total)))}d}.png", compress_level=3)
+        name = f"frame_{number:0{max(4, len(str(total)))}d}.png"
+        picture.save(folder / name, compress_level=3, pnginfo=tag)
     scale = {"format": _FORMAT, "value": "offset + step * pixel", "offset": low}
     (folder / _SCALE).write_text(json.dumps(scale | {"step": (high - low) / 65535}, indent=1))
 

@@ -5,6 +5,10 @@ from pathlib import Path
 
 RESULT_NAMES = {"frames", "std", "misfit", "times", "patterns"}
 """The arrays that results and exported patterns hold."""
+PNG_TAG = {"Software": "dynghost"}
+"""In the metadata of figures and frames, which may therefore be replaced."""
+_CHART_DPI = 90
+"""The charts of `plan` and `bench` have Matplotlib's tag, and are known by this beside it."""
 _SIMULATED = {"buckets", "truth"}
 _HEADER = 8192
 _SIGNATURES = (b"\x89HDF", b"PK", b"MATLAB", b"\x93NUMPY")
@@ -13,9 +17,11 @@ _SIGNATURES = (b"\x89HDF", b"PK", b"MATLAB", b"\x93NUMPY")
 def may_be_measured(path: Path) -> bool:
     """True for an HDF5, .npz or MAT-file that is neither a result nor a simulation.
 
-    Also for a .npy of a trace or table that no result could be. Other formats have no names in
-    them, so nothing tells their results from measurements.
+    Also for a .npy of a trace or table that no result could be, and for a PNG that dynghost didn't
+    draw. In other formats, nothing tells results from measurements.
     """
+    if path.suffix.lower() == ".png":
+        return path.is_file() and path.stat().st_size > 0 and not _is_own_png(path)
     if path.suffix.lower() not in (".h5", ".hdf5", ".npz", ".mat", ".npy") or not path.is_file():
         return False
     try:
@@ -41,6 +47,18 @@ def may_be_measured(path: Path) -> bool:
         and names - {"patterns", "rows", "pixels"} == _SIMULATED
     )
     return not (names <= RESULT_NAMES or simulated)
+
+
+def _is_own_png(path: Path) -> bool:
+    from PIL.PngImagePlugin import PngImageFile
+
+    try:
+        with PngImageFile(path) as image:  # This reads only the header.
+            software, dpi = image.info.get("Software", ""), image.info.get("dpi", [0])[0]
+    except Exception:
+        return False
+    is_chart = software.startswith("Matplotlib") and round(dpi) == _CHART_DPI
+    return bool(software == PNG_TAG["Software"] or is_chart)
 
 
 def _names(path: Path) -> set[str]:
