@@ -12,7 +12,9 @@ from playwright.sync_api import expect
 
 import dynghost
 from dynghost.patterns import load_patterns
+from dynghost.pipeline.reconstruction import read_inputs
 from dynghost.views.charts import Gaps
+from dynghost.views.verdict import judge
 
 
 def data_of(path):
@@ -186,3 +188,22 @@ def test_a_long_report_is_thinned_and_says_so(tmp_path, monkeypatch, visit):
     expect(page.locator("body")).to_contain_text(f"one frame in {data['stride']} is shown")
     last = 1999 // data["stride"] * data["stride"] - 1000
     expect(page.locator("#place")).to_have_text(f"sequence 1, frame {last}")
+
+
+@pytest.mark.parametrize(
+    ("spec", "frames", "options", "skipped"),
+    [
+        ("hadamard:size=8,pairs=true", 1, {}, ""),
+        ("hadamard:size=8,pairs=true", 1, {"lag": 0}, "lag"),
+        ("hadamard:size=8", 4, {}, "drift"),
+        ("hadamard:size=8", 1, {}, "missed drift hum"),
+        ("hadamard:size=8", 1, {"as_recorded": True}, "start missed lag spikes drift hum"),
+    ],
+)
+def test_the_verdict_lists_only_checks_that_were_made(spec, frames, options, skipped):
+    made = dynghost.simulate("shapes", spec, frames=frames, snr=50)
+    inputs = read_inputs(made, None, method="gp", **options)
+    verdict = judge(inputs.job(), made.detector, {}, None)
+    for fault in ("start", "missed", "lag", "spikes", "drift", "hum"):
+        lists = [fault in part.get("The rig", "") for part in (verdict.checked, verdict.unchecked)]
+        assert lists == [fault not in skipped, fault in skipped], verdict

@@ -1,6 +1,6 @@
 """Whether to trust a result, in plain words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,9 @@ _OVERSURE = 2.0
 _FEWEST = 24
 """Patterns: with fewer, `holds_picture` passes any buckets."""
 _NINE_IN_TEN = 1.645
+_FAULTS = ("a late start", "missed samples", "lag", "spikes", "drift", "hum")
+_CYCLES = 4
+"""With fewer, a bucket that no other predicts has no usual value to be held against."""
 _HEADLINES = {
     "passed": "The checks passed",
     "doubted": "Doubt this result",
@@ -68,14 +71,16 @@ def judge(job: Job, detector: Detector, found: Mapping[str, Array], truth: Array
         else:
             outcome = "" if doubts else ", with no sign of wrong ones"
             checked["The patterns"] = f"they were tested against the buckets{outcome}."
-    faults = "a late start, missed samples, lag, spikes, drift and hum"
-    if job.mender and job.mender.model:
+    sought, skipped = _search(job)
+    if sought:
         nothing = " Nothing was mended." * (not job.repairs)
-        checked["The rig"] = f"{faults} were looked for.{nothing}"
-    else:
-        unchecked["The rig"] = f"{faults} were not looked for."
+        checked["The rig"] = f"it was searched for {_listed(sought, 'and')}.{nothing}"
+    if skipped:
+        unchecked["The rig"] = " ".join([skipped[0], *map(sentence, skipped[1:])])
     if isinstance(detector, Analog) and detector.full_scale is None:
-        unchecked["Saturation"] = "--full-scale, the reading at which it sets in, was not given."
+        unchecked["Saturation"] = (
+            "the detector's highest reading is unknown. Give it with --full-scale."
+        )
     else:
         checked["Saturation"] = "any saturated buckets were left out."
     if truth is not None:
@@ -95,6 +100,32 @@ def sentence(words: object) -> str:
     """
     text = str(words).rstrip(".")
     return f"{text[:1].upper() if text.split(' ')[0].isalpha() else text[:1]}{text[1:]}."
+
+
+def _search(job: Job) -> tuple[list[str], list[str]]:
+    """The faults that were looked for, and sentences on the rest. See docs/faults.md."""
+    mender, sparse = job.mender, job.buckets.isnan().float().mean(-1) > 0.5
+    if not (mender and (model := mender.model)) or sparse.all():
+        return [], [f"it was not searched for {_listed(_FAULTS, 'or')}."]
+    hidden, why, skipped = list[str](), "", list[str]()
+    if model.coherent and not model.balanced:
+        short = job.buckets.shape[1] * model.count < _CYCLES * model.cycle
+        hidden = ["drift", *["missed samples", "hum"] * short]
+        why = "these patterns hide that unless they are shown in complementary pairs"
+    elif not model.balanced and (model.steps > 1 or mender.schedule.operator.signed):
+        hidden, why = ["drift"], "these patterns give no steady level to go by"
+    if hidden:
+        skipped.append(f"it was not searched for {_listed(hidden, 'or')}: {why}.")
+    if mender.lag is not None:
+        hidden.append("lag")
+        skipped.append("the lag was taken as given.")
+    if sparse.any():
+        skipped.append("frames that lack over half of their buckets were not searched.")
+    return [fault for fault in _FAULTS if fault not in hidden], skipped
+
+
+def _listed(words: Sequence[str], last: str) -> str:
+    return f" {last} ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def _against_truth(frames: Array, std: Array | None, truth: Array) -> str:
