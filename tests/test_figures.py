@@ -170,6 +170,8 @@ def test_an_interrupted_folder_leaves_the_earlier_one(monkeypatch, fault):
         ("a.gif --frames 3:1", "from 0 to 3"),
         ("a.png --cmap sunset", "unknown cmap"),
         ("a.png --range 2:1", "a low and a high"),
+        ("a.png --range -1e308:1e308", "between -1e+30 and 1e+30"),
+        ("a.gif --range 0:1e-320", "too narrow"),
         ("a.png --range 1e9:", "both of its ends"),
         ("a.png --pixel-size 50", "with its unit"),
         ("a.png --pixel-size 5e-6", "with its unit"),

@@ -14,6 +14,8 @@ from dynghost.files.shades import cmap_name
 
 VIDEO_FPS = 10
 """Of a video whose frames have no rate."""
+_WIDEST, _NARROWEST = 1e30, 1e-30
+"""Of a range, so that scaling frames of float32 by it doesn't overflow."""
 _METRES = {"km": 1e3, "m": 1.0, "cm": 1e-2, "mm": 1e-3, "µm": 1e-6, "nm": 1e-9}
 _MICRONS = ("um", "μm", "micron", "microns")
 _SECONDS = {"s": 1.0, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
@@ -98,6 +100,8 @@ class Look:
         low, high = (auto if end is None else end for end, auto in zip(given, usual, strict=True))
         if given != (None, None) and low >= high:
             raise InputError(f"range runs from {low:.3g} down to {high:.3g}; give both of its ends")
+        if given != (None, None) and high - low < _NARROWEST:
+            raise InputError(f"range is too narrow to draw; make it {_NARROWEST:g} wide or more")
         return low, high
 
     def scale_bar(self, width: int) -> tuple[float, str] | None:
@@ -148,12 +152,15 @@ class Look:
         try:
             ends = re.split("[:,]", self.range) if isinstance(self.range, str) else self.range
             low, high = (None if end is None or end == "" else float(end) for end in ends)
-            finite = all(end is None or math.isfinite(end) for end in (low, high))
+            finite = all(end is None or abs(end) <= _WIDEST for end in (low, high))
             if finite and (low is None or high is None or low < high):
                 return low, high
         except (TypeError, ValueError):
             pass
-        raise InputError(f"range must be a low and a high value, such as 0:1.5, not {self.range!r}")
+        raise InputError(
+            f"range must be a low and a high value between {-_WIDEST:g} and {_WIDEST:g}, "
+            f"such as 0:1.5, not {self.range!r}"
+        )
 
 
 def _unit_for(amount: float, units: dict[str, float]) -> str:
