@@ -179,7 +179,6 @@ def test_an_interrupted_folder_leaves_the_earlier_one(monkeypatch, fault):
         ("a.png --compare truth", "holds no truth"),
         ("a.png --zoom 2", "takes no --zoom"),
         ("a.mp4 --zoom 5000", "lower zoom to 1024"),
-        ("a.mp4 --fps 5000", "at most 1000"),
         ("a.mp4 --compare gp", "a report or a figure"),
         ("a.npy --cmap gray", "takes no --cmap"),
         ("a.html --frames 1", "takes no --frames"),
@@ -223,3 +222,11 @@ def test_a_png_replaces_only_our_own(command):
             charts.save(Path(name), Figure((1, 1)))
     for _ in range(2):
         RESULT.save("plot.png", frames=0)
+
+
+@pytest.mark.parametrize(("name", "rate"), [("a.gif", 50), ("a.mp4", 60)])
+def test_a_video_too_fast_to_play_is_slowed(command, name, rate):
+    assert f"slowed from 5000 to {rate}" in command(*SMALL, name, "--fps", 5000)[1]
+    with av.open(name) as video:
+        times = [frame.time for frame in video.decode()]
+    np.testing.assert_allclose(times, np.arange(4) / rate, atol=1e-4)

@@ -109,6 +109,7 @@ def reconstruct(
         del arguments[name]
     from dynghost.files.exports import check_export, export
     from dynghost.files.looks import Look
+    from dynghost.files.videos import FASTEST
 
     shown = {name: arguments.pop(name) for name in vars(Look())}
     look, files = Look(**shown), [buckets, patterns, flat, trigger, reference, times, sync]
@@ -134,5 +135,7 @@ def reconstruct(
             others = comparisons(buckets, inputs, job, compare)
             export(output, replace(job.exported(look), others=others), job.sources)
     say(f"Wrote {output}: {job.summary()}")
+    if fps and fps > (fastest := FASTEST.get(output.suffix.lower(), fps)):
+        say(f"It is slowed from {fps:g} to {fastest} frames a second, so that it can be played.")
     say(*(f"Repaired: {repair}" for repair in job.repairs))
     say(*(f"Warning: {doubt}" for doubt in job.doubts()), err=True)

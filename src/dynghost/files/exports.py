@@ -21,7 +21,7 @@ from dynghost.files.arrays import Array
 from dynghost.files.folders import check_folder, folder_in_place, write_frames
 from dynghost.files.looks import VIDEO_FPS, Look
 from dynghost.files.shades import SAMPLES, grey_range, to_grey
-from dynghost.files.videos import enlargement, write_gif, write_mp4
+from dynghost.files.videos import FASTEST, enlargement, write_gif, write_mp4
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -205,7 +205,7 @@ def _write_folder(path: Path, content: Export) -> None:
 
 def _write_video(suffix: str, path: Path, content: Export) -> None:
     look = content.look
-    check_number("a video's fps", fps := look.fps or VIDEO_FPS, 0.01, 1000)
+    check_number("a video's fps", fps := min(look.fps or VIDEO_FPS, FASTEST[suffix]), 0.01)
     zoom = enlargement(content.shape[-2:], look.zoom)
     with _spooled(path, content) as (frames, sample, (_, peak)):
         limits = look.limits(grey_range(sample, peak))

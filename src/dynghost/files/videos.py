@@ -11,6 +11,8 @@ from dynghost.errors import InputError
 from dynghost.files.arrays import Array
 from dynghost.files.shades import palette
 
+FASTEST = {".gif": 50, ".mp4": 60}
+"""Frames a second. Viewers slow a faster GIF to a crawl, and screens drop a faster MP4's frames."""
 _LEAST_SIDE = 256
 """Players blur a smaller video as they enlarge it, and Windows' decoder refuses one under 48."""
 _USUAL_LONGEST, _LONGEST = 4096, 8192
@@ -35,8 +37,8 @@ def enlargement(size: tuple[int, ...], zoom: int | None) -> int:
 def write_gif(path: Path, pictures: Iterable[Array], fps: float, cmap: str | None) -> None:
     import av
 
-    # GIF counts in hundredths of a second, and viewers slow down anything under two.
-    rate = Fraction(100, max(2, round(100 / fps)))
+    # GIF counts in hundredths of a second.
+    rate = Fraction(100, round(100 / fps))
     colours = np.insert(palette(cmap), 0, 255, axis=1)  # Opacity comes first.
     with path.open("wb") as file, av.open(file, "w", format="gif") as container:
         stream: Any = container.add_stream("gif", rate)
