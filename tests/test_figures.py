@@ -230,3 +230,10 @@ def test_a_video_too_fast_to_play_is_slowed(command, name, rate):
     with av.open(name) as video:
         times = [frame.time for frame in video.decode()]
     np.testing.assert_allclose(times, np.arange(4) / rate, atol=1e-4)
+
+
+def test_a_name_with_a_dot_can_be_a_folder(command):
+    assert "create it first" in command(*SMALL, "run_0.5")[2]
+    for name in ("run_0.5/", "run_0.5", "run.html/"):
+        assert command(*SMALL, name)[::2] == (0, "")
+        assert Path(name, "frame_0003.png").is_file()

@@ -1,6 +1,7 @@
 """`dynghost reconstruct`."""
 
 import math
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,8 +24,8 @@ def reconstruct(
             metavar="INPUT",
         ),
     ],
-    output: Annotated[
-        Path,
+    target: Annotated[
+        str,
         option(
             "A report (.html), a figure (.png, .pdf, .svg), a video (.gif, .mp4), the numbers "
             "(.npy, .npz, .h5, .mat, .tif), or a folder for 16-bit frames.",
@@ -105,7 +106,7 @@ def reconstruct(
     Example: dynghost reconstruct buckets.npy --patterns patterns.npy -o video.mp4
     """
     arguments = dict(locals())
-    for name in ("context", "output", "compare"):
+    for name in ("context", "target", "compare"):
         del arguments[name]
     from dynghost.files.exports import check_export, export
     from dynghost.files.looks import Look
@@ -113,10 +114,13 @@ def reconstruct(
 
     shown = {name: arguments.pop(name) for name in vars(Look())}
     look, files = Look(**shown), [buckets, patterns, flat, trigger, reference, times, sync]
-    if is_report := output.suffix.lower() == ".html":
+    # A Path drops the slash that makes run_0.5/ a folder.
+    output, folder = Path(target), target.endswith(("/", os.sep))
+    suffix = "" if folder else output.suffix.lower()
+    if is_report := suffix == ".html":
         check_output(output, [".html"], files)
     else:
-        check_export(output, look, files, bool(compare))
+        check_export(output, look, files, bool(compare), folder)
     from dynghost.pipeline.reconstruction import read_inputs
     from dynghost.views.comparison import comparisons
 
@@ -133,9 +137,9 @@ def reconstruct(
             inputs = read_inputs(**arguments)
             follow(job := inputs.job())
             others = comparisons(buckets, inputs, job, compare)
-            export(output, replace(job.exported(look), others=others), job.sources)
+            export(output, replace(job.exported(look), others=others), job.sources, folder)
     say(f"Wrote {output}: {job.summary()}")
-    if fps and fps > (fastest := FASTEST.get(output.suffix.lower(), fps)):
+    if fps and fps > (fastest := FASTEST.get(suffix, fps)):
         say(f"It is slowed from {fps:g} to {fastest} frames a second, so that it can be played.")
     say(*(f"Repaired: {repair}" for repair in job.repairs))
     say(*(f"Warning: {doubt}" for doubt in job.doubts()), err=True)

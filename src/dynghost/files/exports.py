@@ -128,17 +128,21 @@ def is_folder(path: Path) -> bool:
 
 
 def check_export(
-    path: Path, look: Look, inputs: Iterable[object] = (), compared: bool = False
+    path: Path,
+    look: Look,
+    inputs: Iterable[object] = (),
+    compared: bool = False,
+    folder: bool = False,
 ) -> None:
     """Refuse, before any work, an output that `export` would. `compared` adds other methods."""
-    suffix = path.suffix.lower()
-    if is_folder(path):
+    suffix = "" if folder else path.suffix.lower()
+    if folder or is_folder(path):
         check_folder(path, inputs)
         look.check_only(["frames", "range"], f"{path}: a folder of frames")
     elif suffix not in WRITERS:
         raise InputError(
-            f"{path}: unknown output format; end the name in {', '.join(WRITERS)}, in nothing "
-            "for a folder of frames, or with the command in .html for a report"
+            f"{path}: unknown output format; end the name in {', '.join(WRITERS)}, or with the "
+            "command in .html for a report; for a folder of frames by this name, create it first"
         )
     else:
         check_output(path, WRITERS, inputs)
@@ -155,11 +159,16 @@ def check_export(
         )
 
 
-def export(path: Path, content: Export, inputs: Iterable[object] = ()) -> None:
-    """Write the format that the suffix names, unless that would replace one of `inputs`."""
+def export(
+    path: Path, content: Export, inputs: Iterable[object] = (), folder: bool = False
+) -> None:
+    """Write the format that the suffix names, unless that would replace one of `inputs`.
+
+    With `folder`, the name is that of a folder of frames, whatever it ends in.
+    """
     suffix = path.suffix.lower()
-    check_export(path, content.look, inputs, bool(content.others))
-    if is_folder(path):
+    check_export(path, content.look, inputs, bool(content.others), folder)
+    if folder or is_folder(path):
         return _write_folder(path, content)
     if suffix == ".mat" and 4 * math.prod(content.shape) >= 2**31:
         raise InputError(
