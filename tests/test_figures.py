@@ -177,6 +177,8 @@ def test_an_interrupted_folder_leaves_the_earlier_one(monkeypatch, fault):
         ("a.png --pixel-size 5e-6", "with its unit"),
         ("a.png --uncertainty", "dgi has no model of its error"),
         ("a.png --compare truth", "holds no truth"),
+        ("a.png --title µ光", "lacks '光'"),
+        ("a.pdf --pixel-size 5米", "end the name in .svg"),
         ("a.png --zoom 2", "takes no --zoom"),
         ("a.mp4 --zoom 5000", "lower zoom to 1024"),
         ("a.mp4 --compare gp", "a report or a figure"),

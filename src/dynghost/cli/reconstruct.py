@@ -120,7 +120,7 @@ def reconstruct(
     if is_report := suffix == ".html":
         check_output(output, [".html"], files)
     else:
-        check_export(output, look, files, bool(compare), folder)
+        check_export(output, look, files, [compare] * bool(compare), folder)
     from dynghost.pipeline.reconstruction import read_inputs
     from dynghost.views.comparison import comparisons
 

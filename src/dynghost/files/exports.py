@@ -131,10 +131,10 @@ def check_export(
     path: Path,
     look: Look,
     inputs: Iterable[object] = (),
-    compared: bool = False,
+    compared: Sequence[str] = (),
     folder: bool = False,
 ) -> None:
-    """Refuse, before any work, an output that `export` would. `compared` adds other methods."""
+    """Refuse, before any work, an output that `export` would. `compared` names other methods."""
     suffix = "" if folder else path.suffix.lower()
     if folder or is_folder(path):
         check_folder(path, inputs)
@@ -148,6 +148,7 @@ def check_export(
         check_output(path, WRITERS, inputs)
         if suffix in FIGURES:
             look.check_only(vars(look).keys() - {"zoom"}, f"{path}: a figure")
+            _check_glyphs(path, [look.title, look.pixel_size, *compared])
         elif suffix in _VIDEOS:
             look.check_only(["frames", "cmap", "range", "zoom"], f"{path}: a video")
         else:
@@ -159,6 +160,17 @@ def check_export(
         )
 
 
+def _check_glyphs(path: Path, texts: Iterable[object]) -> None:
+    from dynghost.files.figures import missing_glyphs
+
+    text = "".join(str(text) for text in texts if text)
+    if path.suffix.lower() != ".svg" and (missing := missing_glyphs(text)):
+        raise InputError(
+            f"{path}: the figure's font lacks {missing[:20]!r}, and would draw boxes; "
+            "end the name in .svg, which uses the viewer's fonts"
+        )
+
+
 def export(
     path: Path, content: Export, inputs: Iterable[object] = (), folder: bool = False
 ) -> None:
@@ -167,7 +179,7 @@ def export(
     With `folder`, the name is that of a folder of frames, whatever it ends in.
     """
     suffix = path.suffix.lower()
-    check_export(path, content.look, inputs, bool(content.others), folder)
+    check_export(path, content.look, inputs, list(content.others), folder)
     if folder or is_folder(path):
         return _write_folder(path, content)
     if suffix == ".mat" and 4 * math.prod(content.shape) >= 2**31:

@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, Normalize
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from dynghost.files.arrays import Array
@@ -37,10 +38,11 @@ class FramesFigure(Figure):
     def savefig(self, fname: Any, **options: Any) -> None:
         suffix = os.path.splitext(fname)[1] if isinstance(fname, str | os.PathLike) else ""
         kind = options.get("format") or suffix[1:] or matplotlib.rcParams["savefig.format"]
-        if kind.lower() == "png":
+        if (kind := kind.lower()) == "png":
             options["metadata"] = PNG_TAG | (options.get("metadata") or {})
         with matplotlib.rc_context(_SAVING), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
+            if kind in ("svg", "svgz"):  # The viewer's fonts draw its text.
+                warnings.filterwarnings("ignore", "Glyph .* missing")
             super().savefig(fname, **{"dpi": 300, "bbox_inches": "tight", **options})
 
     def _repr_mimebundle_(self, **_: Any) -> None:
@@ -187,6 +189,14 @@ def _scale_bar(axes: Axes, pixels: float, label: str, height: int) -> None:
     )
     bar.patch.set(facecolor="black", alpha=0.55, linewidth=0)
     axes.add_artist(bar)
+
+
+def missing_glyphs(text: str) -> str:
+    """The characters that none of a figure's fonts has."""
+    families = matplotlib.rcParams["font.family"]
+    fonts = [get_font(findfont(FontProperties(family=[family]))) for family in families]
+    characters = dict.fromkeys(_printable(text))
+    return "".join(c for c in characters if not any(f.get_char_index(ord(c)) for f in fonts))
 
 
 def _printable(text: object) -> str:
