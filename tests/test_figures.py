@@ -47,7 +47,7 @@ def test_a_strip_holds_the_chosen_frames_on_one_scale():
     assert {(i.get_clim(), i.cmap.name) for i in shown[:8]} == {((0.1, 0.9), "viridis")}
     assert (shown[8].cmap.name, shown[7].colorbar.extend) == ("magma", "both")
     assert [i.axes.get_title() for i in shown[:4]] == ["5 ms", "20 ms", "40 ms", "55 ms"]
-    assert [i.axes.get_ylabel() for i in shown[::4]] == ["gp", "other", "uncertainty"]
+    assert [i.axes.get_ylabel() for i in shown[::4]] == ["gp\n(result)", "other", "uncertainty"]
 
 
 def test_headings_are_numbers_or_stamps_without_a_frame_rate():
@@ -100,6 +100,7 @@ def test_the_command_writes_figures_with_other_methods(command, recording):
     for name in ("a.svg", "a.PDF", "a.png"):
         assert command("reconstruct", "r.h5", *options.split(), "-o", name)[::2] == (0, "")
     assert {"gp", "dgi", "truth", "uncertainty", "seq. 1, 250 ms", "5 mm"} <= set(words("a.svg"))
+    assert {"(result)", "Brightness (bucket units)"} <= set(words("a.svg"))
     assert b"/FontFile2" in Path("a.PDF").read_bytes()  # TrueType, as journals ask.
     with Image.open("a.png") as image:
         assert (round(image.info["dpi"][0]), image.width > 1500) == (300, True)
@@ -239,3 +240,8 @@ def test_a_name_with_a_dot_can_be_a_folder(command):
     for name in ("run_0.5/", "run_0.5", "run.html/"):
         assert command(*SMALL, name)[::2] == (0, "")
         assert Path(name, "frame_0003.png").is_file()
+
+
+def test_rescaled_frames_are_not_said_to_be_in_bucket_units(command):
+    assert command(*SMALL, "a.svg", "--gain", 2, "--frames", 0, "--compare", "dgi")[0] == 0
+    assert {"Brightness", "dgi (result), frame 0", "dgi"} <= set(words("a.svg"))

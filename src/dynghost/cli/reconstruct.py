@@ -121,6 +121,7 @@ def reconstruct(
         check_output(output, [".html"], files)
     else:
         check_export(output, look, files, [compare] * bool(compare), folder)
+    from dynghost.detectors import Analog
     from dynghost.pipeline.reconstruction import read_inputs
     from dynghost.views.comparison import comparisons
 
@@ -137,7 +138,12 @@ def reconstruct(
             inputs = read_inputs(**arguments)
             follow(job := inputs.job())
             others = comparisons(buckets, inputs, job, compare)
-            export(output, replace(job.exported(look), others=others), job.sources, folder)
+            # A counter's response, a gain, a flat field and a reference are each divided out.
+            plain = isinstance(inputs.options["detector"], Analog)
+            unit = "bucket units" if plain and not (gain or flat or reference) else None
+            export(
+                output, replace(job.exported(look), others=others, unit=unit), job.sources, folder
+            )
     say(f"Wrote {output}: {job.summary()}")
     if fps and fps > (fastest := FASTEST.get(suffix, fps)):
         say(f"It is slowed from {fps:g} to {fastest} frames a second, so that it can be played.")

@@ -43,6 +43,7 @@ class Export:
         look: How pictures of the frames are made.
         others: For a figure, by name: what gives another method's frames of these numbers.
         times: The frames' time stamps, in their leading shape.
+        unit: Of the frames, for a figure's colour bar.
     """
 
     shape: tuple[int, ...]
@@ -53,6 +54,7 @@ class Export:
     look: Look = field(default_factory=Look)
     others: Mapping[str, Callable[[Sequence[int]], Array]] = field(default_factory=dict)
     times: Array | None = None
+    unit: str | None = None
 
     @classmethod
     def of(
@@ -117,9 +119,11 @@ class Export:
                 f"{method} has no model of its error; leave out --uncertainty, "
                 "or use the default method or gp"
             )
-        videos = {method + " (the result)" * (method in self.others): found[self.name]}
+        videos = {
+            method + " " * (method in self.others): found[self.name]
+        }  # Two rows may share a name.
         videos |= {name: frames(numbers) for name, frames in self.others.items()}
-        return draw(videos, found.get("std"), self.headings(numbers), self.look, empty)
+        return draw(videos, found.get("std"), self.headings(numbers), self.look, empty, self.unit)
 
 
 def is_folder(path: Path) -> bool:

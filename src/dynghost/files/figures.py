@@ -21,7 +21,7 @@ from dynghost.files.shades import ERROR_CMAP, UNKNOWN, bar_range
 _COLUMNS = 8
 # In inches. A strip then fills a journal's page, and a still one of its two columns.
 _STRIP, _STILL, _LOWEST = 6.0, 2.6, 0.5
-_GAP, _HEADING, _SIDE, _BAR, _BAR_ROOM = 0.05, 0.22, 0.3, 0.1, 0.8
+_GAP, _HEADING, _SIDE, _BAR, _BAR_ROOM = 0.05, 0.22, 0.36, 0.1, 0.8
 _STYLE: Any = {
     "font.size": 8,
     # Names come from users, so a $ in one starts no formula.
@@ -68,6 +68,7 @@ def draw(
     headings: Sequence[str],
     look: Look,
     empty: Callable[[], Figure] | None = None,
+    unit: str | None = None,
 ) -> Figure:
     """A row for each video and a column for each frame; of one frame, all side by side.
 
@@ -77,11 +78,11 @@ def draw(
         headings: For each of the n frames.
         look: The colours, the scale bar and the title.
         empty: Makes the figure to draw in.
+        unit: Of the values, if it is known.
     """
     result, cmaps = next(iter(videos.values())), matplotlib.colormaps
-    groups = [
-        _Group(videos, cmaps[look.cmap or "gray"], look.limits(bar_range(result)), "Brightness")
-    ]
+    label = f"Brightness ({unit})" if unit else "Brightness"
+    groups = [_Group(videos, cmaps[look.cmap or "gray"], look.limits(bar_range(result)), label)]
     if std is not None:
         label = "Uncertainty (1σ)" + "\nblue: unknown" * bool(np.isinf(std).any())
         errors = cmaps[ERROR_CMAP].with_extremes(bad=UNKNOWN)
@@ -117,7 +118,9 @@ class _Sheet:
                 left = self._still(group, left, top, headings[0]) + _BAR_ROOM
             else:
                 headed = group is groups[0] or self.count > self.columns
-                top = self._strip(group, top, headings if headed else None) + _GAP
+                top = (
+                    self._strip(group, top, headings if headed else None, group is groups[0]) + _GAP
+                )
         right = max(x + width for x, _, width, _ in self.boxes.values()) + _BAR_ROOM
         bottom = max(y + height for _, y, _, height in self.boxes.values()) + _HEADING
         self.figure.set_layout_engine("none")
@@ -132,13 +135,17 @@ class _Sheet:
     def _still(self, group: _Group, left: float, top: float, heading: str) -> float:
         for name, (frame,) in group.videos.items():
             axes = self._picture(group, frame, left, top)
-            words = [name] * self.named + [heading] * bool(heading and len(self.boxes) == 1)
-            axes.set_title(_printable(", ".join(words)), fontsize=8, pad=4)
+            words = [_marked(name, " ", len(self.boxes) == 1)] * self.named + [heading] * bool(
+                heading and len(self.boxes) == 1
+            )
+            axes.set_title(", ".join(words), fontsize=8, pad=4)
             left += self.width + _GAP
         self._colour_bar(group, left, top, self.height)
         return left
 
-    def _strip(self, group: _Group, top: float, headings: Sequence[str] | None) -> float:
+    def _strip(
+        self, group: _Group, top: float, headings: Sequence[str] | None, leads: bool
+    ) -> float:
         start = top = top + _HEADING * bool(headings and self.boxes)
         for first in range(0, self.count, self.columns):
             top += _HEADING * bool(first)
@@ -148,7 +155,7 @@ class _Sheet:
                     if headings and not row:
                         axes.set_title(headings[first + column], fontsize=8, pad=4)
                     if self.named and not column:
-                        axes.set_ylabel(_printable(name))
+                        axes.set_ylabel(_marked(name, "\n", leads and not row))
                 top += self.height + _GAP
         right = _SIDE + self.columns * (self.width + _GAP)
         self._colour_bar(group, right, start, top - _GAP - start)
@@ -172,7 +179,7 @@ class _Sheet:
         ends: Any = (("neither", "max"), ("min", "both"))[under][over]
         axes = self._axes(left + _GAP, top, _BAR, height)
         bar = self.figure.colorbar(image, axes, extend=ends, format="%.4g")
-        bar.set_label(group.label if height > 0.9 else group.label.replace(" (", "\n("))
+        bar.set_label(group.label if height > 1.5 else group.label.replace(" (", "\n("))
         axes.spines[:].set_linewidth(0.4)
         axes.tick_params(labelsize=7, width=0.4, length=2)
 
@@ -189,6 +196,10 @@ def _scale_bar(axes: Axes, pixels: float, label: str, height: int) -> None:
     )
     bar.patch.set(facecolor="black", alpha=0.55, linewidth=0)
     axes.add_artist(bar)
+
+
+def _marked(name: str, joint: str, is_result: bool) -> str:
+    return _printable(name).rstrip() + f"{joint}(result)" * (is_result and name != "result")
 
 
 def missing_glyphs(text: str) -> str:
