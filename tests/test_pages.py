@@ -203,7 +203,7 @@ def test_a_long_report_is_thinned_and_says_so(tmp_path, monkeypatch, visit):
 def test_the_verdict_lists_only_checks_that_were_made(spec, frames, options, skipped):
     made = dynghost.simulate("shapes", spec, frames=frames, snr=50)
     inputs = read_inputs(made, None, method="gp", **options)
-    verdict = judge(inputs.job(), made.detector, {}, None)
+    verdict = judge(inputs.job(), True, {}, None)
     for fault in ("start", "missed", "lag", "spikes", "drift", "hum"):
         lists = [fault in part.get("The rig", "") for part in (verdict.checked, verdict.unchecked)]
         assert lists == [fault not in skipped, fault in skipped], verdict

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 import dynghost
+from dynghost.detectors import Analog
 from dynghost.files.access import PathLike, check_output, write_text
 from dynghost.files.arrays import Array, is_path
 from dynghost.files.looks import VIDEO_FPS, Look
@@ -109,11 +110,14 @@ def report(
     thinning += [f"Pictures show the means of {factor}×{factor} pixels."] * (factor > 1)
     versions = [f"{part.__name__} {part.__version__}" for part in (dynghost, torch, np)]
     noise = job.noise_std
+    # With raw samples or a reference, the full scale is applied in reading, not by the detector.
+    detector, given = inputs.options["detector"], options.get("full_scale") is not None
+    knows_saturation = given or not isinstance(detector, Analog) or detector.full_scale is not None
     page = render(
         "report.html",
         title=os.path.basename(inputs.name) if is_path(buckets) else "Report",
         summary=job.summary(),
-        verdict=judge(job, inputs.options["detector"], found, truth),
+        verdict=judge(job, knows_saturation, found, truth),
         panels=panels,
         thinning=" ".join(thinning),
         noise=None if noise is None or math.isnan(noise) else f"{noise:.3g}",

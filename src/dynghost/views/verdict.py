@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynghost.detectors import Analog, Detector
 from dynghost.files.arrays import Array
 from dynghost.pipeline.job import Job
 
@@ -44,7 +43,9 @@ class Verdict(NamedTuple):
     unchecked: dict[str, str]
 
 
-def judge(job: Job, detector: Detector, found: Mapping[str, Array], truth: Array | None) -> Verdict:
+def judge(
+    job: Job, knows_saturation: bool, found: Mapping[str, Array], truth: Array | None
+) -> Verdict:
     """`found` has some of the finished job's `frames` and their `std`, and every `misfit`."""
     doubts = [sentence(doubt) for doubt in job.doubts()]
     checked, unchecked = dict[str, str](), dict[str, str]()
@@ -77,7 +78,7 @@ def judge(job: Job, detector: Detector, found: Mapping[str, Array], truth: Array
         checked["The rig"] = f"it was searched for {_listed(sought, 'and')}.{nothing}"
     if skipped:
         unchecked["The rig"] = " ".join([skipped[0], *map(sentence, skipped[1:])])
-    if isinstance(detector, Analog) and detector.full_scale is None:
+    if not knows_saturation:
         unchecked["Saturation"] = (
             "the detector's highest reading is unknown. Give it with --full-scale."
         )
