@@ -245,3 +245,10 @@ def test_a_name_with_a_dot_can_be_a_folder(command):
 def test_rescaled_frames_are_not_said_to_be_in_bucket_units(command):
     assert command(*SMALL, "a.svg", "--gain", 2, "--frames", 0, "--compare", "dgi")[0] == 0
     assert {"Brightness", "dgi (result), frame 0", "dgi"} <= set(words("a.svg"))
+
+
+def test_a_tiff_replaces_only_a_result(command):
+    Image.fromarray(np.full((4, 4), 40000, np.uint16)).save("camera.tif")
+    assert "may hold a measurement" in command(*SMALL, "camera.tif")[2]
+    for words in [SMALL, ["patterns", "hadamard:size=4", "-o"]] * 2:
+        assert command(*words, "a.tif")[::2] == (0, "")

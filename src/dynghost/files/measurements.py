@@ -17,11 +17,12 @@ _SIGNATURES = (b"\x89HDF", b"PK", b"MATLAB", b"\x93NUMPY")
 def may_be_measured(path: Path) -> bool:
     """True for an HDF5, .npz or MAT-file that is neither a result nor a simulation.
 
-    Also for a .npy of a trace or table that no result could be, and for a PNG that dynghost didn't
-    draw. In other formats, nothing tells results from measurements.
+    Also for a .npy of a trace or table that no result could be, and for a PNG or a TIFF that
+    dynghost didn't write. In other formats, nothing tells results from measurements.
     """
-    if path.suffix.lower() == ".png":
-        return path.is_file() and path.stat().st_size > 0 and not _is_own_png(path)
+    if path.suffix.lower() in (".png", ".tif", ".tiff"):
+        is_own = _is_own_png if path.suffix.lower() == ".png" else _is_own_tiff
+        return path.is_file() and path.stat().st_size > 0 and not is_own(path)
     if path.suffix.lower() not in (".h5", ".hdf5", ".npz", ".mat", ".npy") or not path.is_file():
         return False
     try:
@@ -59,6 +60,18 @@ def _is_own_png(path: Path) -> bool:
         return False
     is_chart = software.startswith("Matplotlib") and round(dpi) == _CHART_DPI
     return bool(software == PNG_TAG["Software"] or is_chart)
+
+
+def _is_own_tiff(path: Path) -> bool:
+    """Results are floats from tifffile. A camera gives whole numbers."""
+    import tifffile
+
+    try:
+        with tifffile.TiffFile(path) as file:
+            page = file.pages.first
+            return page.software == "tifffile.py" and getattr(page.dtype, "kind", "") == "f"
+    except Exception:
+        return False
 
 
 def _names(path: Path) -> set[str]:
