@@ -9,10 +9,12 @@ import av
 import numpy as np
 import pytest
 from matplotlib import colormaps, pyplot
+from matplotlib.figure import Figure
 from PIL import Image
 
 import dynghost
 from dynghost import InputError, Reconstruction
+from dynghost.studies import figures as charts
 
 FRAMES = np.random.default_rng(0).random((12, 24, 32), np.float32)
 RESULT = Reconstruction(FRAMES, {"method": "gp"}, std=lambda: FRAMES / 10)
@@ -45,7 +47,7 @@ def test_a_strip_holds_the_chosen_frames_on_one_scale():
     assert {(i.get_clim(), i.cmap.name) for i in shown[:8]} == {((0.1, 0.9), "viridis")}
     assert (shown[8].cmap.name, shown[7].colorbar.extend) == ("magma", "both")
     assert [i.axes.get_title() for i in shown[:4]] == ["5 ms", "20 ms", "40 ms", "55 ms"]
-    assert [i.axes.get_ylabel() for i in shown[::4]] == ["gp", "other", "uncertainty"]
+    assert [i.axes.get_ylabel() for i in shown[::4]] == ["gp\n(result)", "other", "uncertainty"]
 
 
 def test_headings_are_numbers_or_stamps_without_a_frame_rate():
@@ -98,6 +100,7 @@ def test_the_command_writes_figures_with_other_methods(command, recording):
     for name in ("a.svg", "a.PDF", "a.png"):
         assert command("reconstruct", "r.h5", *options.split(), "-o", name)[::2] == (0, "")
     assert {"gp", "dgi", "truth", "uncertainty", "seq. 1, 250 ms", "5 mm"} <= set(words("a.svg"))
+    assert {"(result)", "Brightness (bucket units)"} <= set(words("a.svg"))
     assert b"/FontFile2" in Path("a.PDF").read_bytes()  # TrueType, as journals ask.
     with Image.open("a.png") as image:
         assert (round(image.info["dpi"][0]), image.width > 1500) == (300, True)
@@ -168,14 +171,17 @@ def test_an_interrupted_folder_leaves_the_earlier_one(monkeypatch, fault):
         ("a.gif --frames 3:1", "from 0 to 3"),
         ("a.png --cmap sunset", "unknown cmap"),
         ("a.png --range 2:1", "a low and a high"),
+        ("a.png --range -1e308:1e308", "between -1e+30 and 1e+30"),
+        ("a.gif --range 0:1e-320", "too narrow"),
         ("a.png --range 1e9:", "both of its ends"),
         ("a.png --pixel-size 50", "with its unit"),
         ("a.png --pixel-size 5e-6", "with its unit"),
         ("a.png --uncertainty", "dgi has no model of its error"),
         ("a.png --compare truth", "holds no truth"),
+        ("a.png --title µ光", "lacks '光'"),
+        ("a.pdf --pixel-size 5米", "end the name in .svg"),
         ("a.png --zoom 2", "takes no --zoom"),
         ("a.mp4 --zoom 5000", "lower zoom to 1024"),
-        ("a.mp4 --fps 5000", "at most 1000"),
         ("a.mp4 --compare gp", "a report or a figure"),
         ("a.npy --cmap gray", "takes no --cmap"),
         ("a.html --frames 1", "takes no --frames"),
@@ -199,3 +205,50 @@ def test_plot_refuses_what_it_cannot_draw_and_leaves_no_figure_open():
         with pytest.raises(InputError):
             many.plot(**options)
     assert not pyplot.get_fignums()
+
+
+def test_a_png_replaces_only_our_own(command):
+    Image.fromarray(np.full((4, 4), 40000, np.uint16)).save("camera.png")
+    pyplot.imsave("saved.PNG", FRAMES[0])
+    Path("cut.png").write_bytes(Path("camera.png").read_bytes()[:20])
+    for path in map(Path, ("camera.png", "saved.PNG", "cut.png")):
+        before, (status, _, err) = path.read_bytes(), command(*SMALL, path)
+        assert (status, err.count("\n"), "delete it first" in err) == (1, 1, True)
+        with pytest.raises(InputError, match="measurement"):
+            charts.save(path, Figure((1, 1)))
+        assert path.read_bytes() == before
+    RESULT.plot(0).savefig("plot.png", dpi=20)
+    RESULT.save("frames", frames=0)
+    Figure((1, 1)).savefig("plan.png", dpi=90)  # As release 0.2.0 wrote its charts.
+    for name in ("plot.png", "frames/frame_0000.png", "plan.png"):
+        for _ in range(2):
+            charts.save(Path(name), Figure((1, 1)))
+    for _ in range(2):
+        RESULT.save("plot.png", frames=0)
+
+
+@pytest.mark.parametrize(("name", "rate"), [("a.gif", 50), ("a.mp4", 60)])
+def test_a_video_too_fast_to_play_is_slowed(command, name, rate):
+    assert f"slowed from 5000 to {rate}" in command(*SMALL, name, "--fps", 5000)[1]
+    with av.open(name) as video:
+        times = [frame.time for frame in video.decode()]
+    np.testing.assert_allclose(times, np.arange(4) / rate, atol=1e-4)
+
+
+def test_a_name_with_a_dot_can_be_a_folder(command):
+    assert "create it first" in command(*SMALL, "run_0.5")[2]
+    for name in ("run_0.5/", "run_0.5", "run.html/"):
+        assert command(*SMALL, name)[::2] == (0, "")
+        assert Path(name, "frame_0003.png").is_file()
+
+
+def test_rescaled_frames_are_not_said_to_be_in_bucket_units(command):
+    assert command(*SMALL, "a.svg", "--gain", 2, "--frames", 0, "--compare", "dgi")[0] == 0
+    assert {"Brightness", "dgi (result), frame 0", "dgi"} <= set(words("a.svg"))
+
+
+def test_a_tiff_replaces_only_a_result(command):
+    Image.fromarray(np.full((4, 4), 40000, np.uint16)).save("camera.tif")
+    assert "may hold a measurement" in command(*SMALL, "camera.tif")[2]
+    for words in [SMALL, ["patterns", "hadamard:size=4", "-o"]] * 2:
+        assert command(*words, "a.tif")[::2] == (0, "")

@@ -21,7 +21,7 @@ from dynghost.files.arrays import Array
 from dynghost.files.folders import check_folder, folder_in_place, write_frames
 from dynghost.files.looks import VIDEO_FPS, Look
 from dynghost.files.shades import SAMPLES, grey_range, to_grey
-from dynghost.files.videos import enlargement, write_gif, write_mp4
+from dynghost.files.videos import FASTEST, enlargement, write_gif, write_mp4
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,6 +43,7 @@ class Export:
         look: How pictures of the frames are made.
         others: For a figure, by name: what gives another method's frames of these numbers.
         times: The frames' time stamps, in their leading shape.
+        unit: Of the frames, for a figure's colour bar.
     """
 
     shape: tuple[int, ...]
@@ -53,6 +54,7 @@ class Export:
     look: Look = field(default_factory=Look)
     others: Mapping[str, Callable[[Sequence[int]], Array]] = field(default_factory=dict)
     times: Array | None = None
+    unit: str | None = None
 
     @classmethod
     def of(
@@ -117,9 +119,11 @@ class Export:
                 f"{method} has no model of its error; leave out --uncertainty, "
                 "or use the default method or gp"
             )
-        videos = {method + " (the result)" * (method in self.others): found[self.name]}
+        videos = {
+            method + " " * (method in self.others): found[self.name]
+        }  # Two rows may share a name.
         videos |= {name: frames(numbers) for name, frames in self.others.items()}
-        return draw(videos, found.get("std"), self.headings(numbers), self.look, empty)
+        return draw(videos, found.get("std"), self.headings(numbers), self.look, empty, self.unit)
 
 
 def is_folder(path: Path) -> bool:
@@ -128,22 +132,27 @@ def is_folder(path: Path) -> bool:
 
 
 def check_export(
-    path: Path, look: Look, inputs: Iterable[object] = (), compared: bool = False
+    path: Path,
+    look: Look,
+    inputs: Iterable[object] = (),
+    compared: Sequence[str] = (),
+    folder: bool = False,
 ) -> None:
-    """Refuse, before any work, an output that `export` would. `compared` adds other methods."""
-    suffix = path.suffix.lower()
-    if is_folder(path):
+    """Refuse, before any work, an output that `export` would. `compared` names other methods."""
+    suffix = "" if folder else path.suffix.lower()
+    if folder or is_folder(path):
         check_folder(path, inputs)
         look.check_only(["frames", "range"], f"{path}: a folder of frames")
     elif suffix not in WRITERS:
         raise InputError(
-            f"{path}: unknown output format; end the name in {', '.join(WRITERS)}, in nothing "
-            "for a folder of frames, or with the command in .html for a report"
+            f"{path}: unknown output format; end the name in {', '.join(WRITERS)}, or with the "
+            "command in .html for a report; for a folder of frames by this name, create it first"
         )
     else:
         check_output(path, WRITERS, inputs)
         if suffix in FIGURES:
             look.check_only(vars(look).keys() - {"zoom"}, f"{path}: a figure")
+            _check_glyphs(path, [look.title, look.pixel_size, *compared])
         elif suffix in _VIDEOS:
             look.check_only(["frames", "cmap", "range", "zoom"], f"{path}: a video")
         else:
@@ -155,11 +164,27 @@ def check_export(
         )
 
 
-def export(path: Path, content: Export, inputs: Iterable[object] = ()) -> None:
-    """Write the format that the suffix names, unless that would replace one of `inputs`."""
+def _check_glyphs(path: Path, texts: Iterable[object]) -> None:
+    from dynghost.files.figures import missing_glyphs
+
+    text = "".join(str(text) for text in texts if text)
+    if path.suffix.lower() != ".svg" and (missing := missing_glyphs(text)):
+        raise InputError(
+            f"{path}: the figure's font lacks {missing[:20]!r}, and would draw boxes; "
+            "end the name in .svg, which uses the viewer's fonts"
+        )
+
+
+def export(
+    path: Path, content: Export, inputs: Iterable[object] = (), folder: bool = False
+) -> None:
+    """Write the format that the suffix names, unless that would replace one of `inputs`.
+
+    With `folder`, the name is that of a folder of frames, whatever it ends in.
+    """
     suffix = path.suffix.lower()
-    check_export(path, content.look, inputs, bool(content.others))
-    if is_folder(path):
+    check_export(path, content.look, inputs, list(content.others), folder)
+    if folder or is_folder(path):
         return _write_folder(path, content)
     if suffix == ".mat" and 4 * math.prod(content.shape) >= 2**31:
         raise InputError(
@@ -205,7 +230,7 @@ def _write_folder(path: Path, content: Export) -> None:
 
 def _write_video(suffix: str, path: Path, content: Export) -> None:
     look = content.look
-    check_number("a video's fps", fps := look.fps or VIDEO_FPS, 0.01, 1000)
+    check_number("a video's fps", fps := min(look.fps or VIDEO_FPS, FASTEST[suffix]), 0.01)
     zoom = enlargement(content.shape[-2:], look.zoom)
     with _spooled(path, content) as (frames, sample, (_, peak)):
         limits = look.limits(grey_range(sample, peak))
