@@ -69,14 +69,14 @@ class Look:
     def numbers(self, total: int, usual: int | None = None) -> Sequence[int]:
         """The chosen frames, rising. By default all `total`, or `usual` evenly spread ones.
 
-        >>> Look("0,-1,2:7:2").numbers(10), Look().numbers(9, 3)
-        ([0, 2, 4, 6, 9], range(0, 12, 4))
+        >>> Look("0,-1,2:7:2").numbers(10), Look().numbers(8, 5)
+        ([0, 2, 4, 6, 9], [0, 2, 4, 5, 7])
         """
         every = range(total)
         if self.frames is None:
             if usual is None or total <= usual + 1:
                 return every
-            return every[:: (total - 1) // (usual - 1)][:usual]
+            return [round(k * (total - 1) / (usual - 1)) for k in range(usual)]
         chosen: set[int] = set()
         try:
             parts = self.frames.split(",") if isinstance(self.frames, str) else self.frames

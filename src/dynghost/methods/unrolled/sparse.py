@@ -8,8 +8,8 @@ from dynghost.methods.unrolled.held_out import HeldOut
 from dynghost.methods.unrolled.run import Run
 from dynghost.patterns.schedule import TIMINGS
 
-_EDGES_A_BUCKET, _EDGES_A_PIXEL = 1.6, 0.2
-"""On validation scenes with more edges than these, total variation seldom came near the network."""
+_EDGES_A_BUCKET, _EDGES_A_PIXEL = 0.4, 0.2
+"""On validation scenes with more edges than these, total variation seldom repaid its time."""
 
 
 def edges(frames: Tensor) -> float:
@@ -26,6 +26,8 @@ def is_sparse(run: Run) -> bool:
     Either the network's frames have, or most of the buckets pass for noise, which under rough
     patterns is just what thin lines look like.
     """
+    if run.grid.shape != run.rig.shape:  # Its edges are then far more than its buckets.
+        return False
     frames, data = run.coarse[0].relu(), run.start.data
     if not run.posterior.fit.noise_seen and run.resolved < data.count / 2:
         return True
@@ -35,7 +37,7 @@ def is_sparse(run: Run) -> bool:
 
 
 def share(rival: Method, judge: HeldOut) -> tuple[float, float]:
-    """How far to go from the network's frames toward a rival's, and the error that is left.
+    """How far to go toward a rival's frames, and what share of the error is then left.
 
     The first is the mean of w under the likelihood of the errors (1 − w) ours + w theirs on held-out
     buckets, whose variance is unknown. Where those can't tell the two apart, that is a half.
