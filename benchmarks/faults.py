@@ -12,6 +12,8 @@ import numpy as np
 from common import parser, run
 from matplotlib.figure import Figure
 from scipy.io import loadmat
+from scipy.ndimage import gaussian_filter
+from scipy.signal import max_len_seq
 from streams import CLIPS, LOST, WINDOW, clip, held_out_error, predicted
 
 import dynghost
@@ -39,7 +41,6 @@ FAULTS = {
     "Dead pattern": lambda rng, count: {"dead": 1},
     "Drift of 3%": lambda rng, count: {"drift": 0.03},
     "Hum of 1%": lambda rng, count: {"hum": 0.01},
-    "Inverted": lambda rng, count: {"inverted": True},
 }
 ALONE = tuple(FAULTS.values())
 FAULTS["All together"] = lambda rng, count: {
@@ -143,7 +144,21 @@ PLAIN_RIGS = (
     "random:size=32,count=100,pairs=true",
     "speckle:size=32,count=100,sets=4",
     "stone:size=32,count=256,sets=4",
+    "cyclic",
+    "sliding",
 )
+
+
+def plain_patterns(name):
+    """A spec, or patterns that are each the one before, moved by a pixel."""
+    if name == "cyclic":
+        row = max_len_seq(8)[0]
+        return np.stack([np.roll(row, k).reshape(15, 17) for k in range(255)]) * 1.0
+    if name == "sliding":
+        field = gaussian_filter(np.random.default_rng(0).normal(size=(2, 32, 332)), (0, 1, 1))
+        mask = np.square(field).sum(0)
+        return np.stack([mask[:, k : k + 32] for k in range(300)]) / mask.max()
+    return name
 
 
 def harmless(options):
@@ -151,17 +166,18 @@ def harmless(options):
     tally, cameras = {}, {}
     for seed in range(first := 2000 * (options.split == "test"), first + options.recordings):
         rng = np.random.default_rng(seed)
-        spec, frames = PLAIN_RIGS[seed % len(PLAIN_RIGS)], int(rng.choice([1, 4, 8, 16]))
-        schedule = load_patterns(spec)
-        scenes = plain_scenes(rng, schedule.shape[0], frames)
+        name, frames = PLAIN_RIGS[seed % len(PLAIN_RIGS)], int(rng.choice([1, 4, 8, 16]))
+        schedule = load_patterns(spec := plain_patterns(name))
+        scenes = plain_scenes(rng, schedule.shape[1], frames)
         scene = scenes[kind := list(scenes)[rng.integers(len(scenes))]]().clip(0).astype(np.float32)
+        scene = scene[:, : schedule.shape[0]]
         light = {"snr": (20, 40, 66, None)[rng.integers(4)]}
         if rng.random() < 0.3 and not schedule.operator.signed:
             light = {"detector": "spad", "photons": rng.choice([0.5, 5, 100, 3000])}
         more = {"lost": rng.choice([0, 0, 0, 0.05]), "seed": seed}
         more["timing"] = "sequential" if rng.random() < 0.25 and "snr" in light else "frozen"
         made = dynghost.simulate(scene, spec, **light, **more)
-        key = spec, light.get("detector", "analog")
+        key = name, light.get("detector", "analog")
         if key not in cameras:
             cameras[key] = dynghost.Reconstructor(spec, options.method, detector=key[1])
         ratio, job = 1.0, cameras[key].job(made.buckets)
@@ -173,7 +189,7 @@ def harmless(options):
             ours, theirs = (error(result, scene) for result in both)
             ratio = ours / theirs
         if job.repairs:
-            print(seed, spec, kind, frames, light, more, ratio, *job.repairs, file=sys.stderr)
+            print(seed, name, kind, frames, light, more, ratio, *job.repairs, file=sys.stderr)
         tally.setdefault(kind, []).append((bool(job.repairs), ratio))
     for kind, rows in [*sorted(tally.items()), ("All", [*itertools.chain(*tally.values())])]:
         repaired, ratios = zip(*rows, strict=True)
@@ -258,7 +274,8 @@ def picture(options):
     for (title, (spec, faults)), both in zip(cases.items(), axes, strict=True):
         scene = video[-1:] if "drift" in faults else video
         buckets, said = faulty(scene, spec, 1, **faults), spec.removesuffix(",order=cake")
-        results = [dynghost.reconstruct(buckets, said, "gp", as_recorded=o) for o in (True, False)]
+        ways = {"as_recorded": True}, {"gain": -1} if "inverted" in faults else {}
+        results = [dynghost.reconstruct(buckets, said, "gp", **way) for way in ways]
         for panel, result, name in zip(both, results, ("as recorded", "mended"), strict=True):
             panel.imshow(result.frames[-1], cmap="gray", vmin=0, vmax=1)
             panel.set(xticks=[], yticks=[], ylabel=name * panel.get_subplotspec().is_first_col())

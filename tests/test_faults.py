@@ -10,7 +10,8 @@ from functools import cache
 import h5py
 import numpy as np
 import pytest
-from scipy.signal import lfilter
+from scipy.ndimage import gaussian_filter
+from scipy.signal import lfilter, max_len_seq
 
 import dynghost
 from dynghost.detectors.lag import Lag
@@ -21,6 +22,7 @@ from dynghost.views.live.lines import SyncedLines
 
 PAIRS, SPECKLE = "hadamard:size=32,count=300,pairs=true", "speckle:size=32,count=300"
 SETS = "hadamard:size=32,count=150,order=video,sets=4,pairs=true"
+SPOT = np.exp(-np.square(np.indices((32, 32)) - 15.5).sum(0) / 50)
 
 
 @cache
@@ -57,7 +59,6 @@ FAULTS = {
     Fault.DEAD: lambda b, m: put(b, slice(41, None, m), 0),
     Fault.DRIFT: lambda b, m: b * (1 + 0.015 * np.sin(2 * np.pi * times(b) / m / 1.7)),
     Fault.HUM: lambda b, m: b + 0.01 * b.mean() * np.sin(times(b) / 3.1),
-    Fault.INVERTED: lambda b, m: -b,
 }
 
 
@@ -78,17 +79,18 @@ def test_each_fault_is_named_and_mended(spec, kind):
 def test_all_faults_together(spec):
     made, camera, plain = rig(spec)
     stream = made.buckets.ravel()
-    order = "DRIFT", "HUM", "LAG", "SPIKES", "DEAD", "EXTRA", "MISSED", "START", "INVERTED"
+    order = "DRIFT", "HUM", "LAG", "SPIKES", "DEAD", "EXTRA", "MISSED", "START"
     for name in order:
         stream = FAULTS[Fault[name]](stream, camera.schedule.count)
     result = camera(stream)
     assert kinds(result) == set(FAULTS)
     assert error(result, made) < 2 * plain
+    assert "can't be trusted" in result.doubts[0]
     (slip,) = (repair for repair in result.repairs if repair.kind is Fault.MISSED)
     assert slip.frames == range(2, 3)
     raw = dynghost.reconstruct(stream, spec, "gp", as_recorded=True)
     assert not raw.repairs
-    assert error(raw, made) > 20 * plain
+    assert error(raw, made) > 10 * plain
 
 
 @pytest.mark.parametrize("spec", [PAIRS, SPECKLE, "hadamard:size=32,count=300"])
@@ -176,6 +178,65 @@ def test_points_stripes_and_flashes_are_no_faults(spec):
             job = camera.job(dynghost.simulate(scene, spec, snr=snr, lost=0.02).buckets)
             assert not job.repairs
             assert not job.warnings
+
+
+@pytest.mark.parametrize("box", [np.s_[4:8, 6:11], np.s_[9:13, 9:14], np.s_[6:7, 3:7]])
+def test_a_cyclic_matrix_fits_any_start_and_keeps_its_own(box):
+    row = max_len_seq(8)[0]
+    patterns = np.stack([np.roll(row, k).reshape(15, 17) for k in range(255)]) * 1.0
+    scene = put(np.zeros((15, 17)), box, 1)
+    buckets = (patterns * scene).sum((1, 2)) + np.random.default_rng(0).normal(0, 0.03, 255)
+    for start in (None, 0):
+        job = dynghost.Reconstructor(patterns, "gp", start=start).job(buckets)
+        assert not job.repairs
+        assert not job.warnings
+
+
+def test_squares_under_a_sliding_speckle_are_no_hum():
+    rng = np.random.default_rng(0)
+    mask = np.square(gaussian_filter(rng.normal(size=(2, 32, 332)), (0, 1, 1))).sum(0)
+    patterns = np.stack([mask[:, k : k + 32] for k in range(300)])
+    light = (patterns * ((np.indices((32, 32)) // 4).sum(0) % 2)).sum((1, 2))
+    buckets = light + rng.normal(0, 0.003 * light.mean(), (4, 300))
+    assert not dynghost.Reconstructor(patterns, "gp").job(buckets).repairs
+
+
+@pytest.mark.parametrize("spec", [PAIRS, SPECKLE])
+@pytest.mark.parametrize("frames", [2, 6])
+def test_a_spot_that_pulses_is_no_drift(spec, frames):
+    scene = 0.5 + 0.15 * SPOT * (1 + np.sin(1.5 * np.arange(frames)))[:, None, None]
+    made = dynghost.simulate(scene, spec, snr=60, timing="sequential")
+    assert not rig(spec)[1].job(made.buckets).repairs
+
+
+@pytest.mark.parametrize("spec", [PAIRS, SPECKLE])
+def test_a_negative_level_is_kept_and_doubted(spec):
+    made, camera, plain = rig(spec, 1)
+    offset = [made.buckets - 1.2 * made.buckets.mean()] * (spec == SPECKLE)
+    difference = (made.patterns * (np.roll(SPOT, 8, 0) / 4 - SPOT)).sum((1, 2))
+    for buckets in (-made.buckets, difference, *offset):
+        job = camera.job(buckets)
+        assert not job.repairs
+        assert all(word in job.warnings[0] for word in ("inverted", "offset", "--gain -1"))
+    told = dynghost.reconstruct(-made.buckets, spec, "gp", gain=-1)
+    assert not told.doubts
+    assert error(told, made) == pytest.approx(plain, rel=0.01)
+
+
+def test_saturation_is_named_and_is_no_dead_pattern():
+    made, camera = dynghost.simulate(np.stack([SPOT] * 3), PAIRS, snr=60), rig(PAIRS)[1]
+    result = camera(made.buckets.clip(max=0.7 * made.buckets.max()))
+    assert kinds(result) == {Fault.SATURATED}
+    assert "--full-scale" in result.doubts[0]
+    assert error(result, made) < 2 * error(camera(made.buckets), made)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_repairs_of_one_frame_are_doubted(seed):
+    made, camera, _ = rig(PAIRS, 1)
+    faults = {"start": 100, "missed": 1, "doubled": 1, "lag": 0.2, "drift": 0.03, "hum": 0.01}
+    buckets = dynghost.simulate(made.truth, PAIRS, snr=66, seed=seed, **faults).buckets
+    assert "can't be trusted" in camera(buckets).doubts[0]
 
 
 @pytest.mark.parametrize("cut", [{}, {"trigger": "clock"}, {"samples_per_pattern": 4}])

@@ -22,8 +22,17 @@ class Kind(Enum):
     )
     OTHER_READING = "the buckets fit these patterns better with {}; check which way they were shown"
     NEGATIVE = (
-        "the buckets fall where the patterns are brighter, so the picture is negative; "
-        "if the detector is inverted, change the sign of --gain"
+        "the buckets' level is negative, and its sign was kept: either the detector is inverted, "
+        "or the scene is a difference or the readings have a negative offset; if it is inverted, "
+        "give --gain -1, or change the sign of the gain that you gave"
+    )
+    CLIPPED = (
+        "the detector seems saturated: buckets stop at the trace's extreme value, so bright parts "
+        "may be wrong; use less light or gain, and give that reading as --full-scale"
+    )
+    UNSURE_REPAIRS = (
+        "the repairs can't be trusted, since {}, and the picture may be wrong; "
+        "record more cycles, give --sync or --start and --lag, or mend the rig"
     )
     PARTLY_BLANK = (
         "some buckets between frames {} hold no picture under these patterns; "

@@ -29,7 +29,7 @@ class LiveMender:
         self._length = int(np.clip(_READINGS // self._count + 1, 2, _MOST_FRAMES)) * self._count
         self._readings, self._offsets = np.empty(0), np.empty(0, int)
         self._offset = mender.start or 0
-        self._sign: Fault | None = None
+        self._swapped = False
 
     def push(self, light: Array) -> Mended | None:
         """For readings (M,) with the detector undone. None if they are the frame as they are."""
@@ -54,10 +54,9 @@ class LiveMender:
         if past:
             starts = (r for r in self.repairs if r.kind is Fault.START)
             repairs[:0] = [Repair(r.kind, range(number, number + 1), r.detail) for r in starts]
-        if self._sign is None and (fault := mender.wrong_sign(mended)):
-            self._sign = None if fault is Fault.INVERTED and mender.polarity else fault
+        self._swapped = self._swapped or mender.wrong_sign(mended) is Fault.COMPLEMENTS
         result = signed(
-            mended._replace(repairs=repairs), unit, self._sign, range(number, number + 1)
+            mended._replace(repairs=repairs), unit, self._swapped, range(number, number + 1)
         )
         for repair in result.repairs if result else ():
             self.note(repair)
@@ -72,6 +71,6 @@ class LiveMender:
             self.repairs.append(repair)
             return
         first, detail = self.repairs[same[-1]].frames.start, repair.detail
-        if repair.kind in (*_EVENTS, Fault.SPIKES):
+        if repair.kind in (*_EVENTS, Fault.SPIKES, Fault.SATURATED):
             detail = f"{detail}, and others since frame {first}"
         self.repairs[same[-1]] = Repair(repair.kind, range(first, repair.frames.stop), detail)

@@ -20,7 +20,7 @@ from dynghost.inference.faults.trace import Layout
 from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.rig import Rig
 from dynghost.patterns import Schedule
-from dynghost.pipeline.repairs import repairs_of
+from dynghost.pipeline.repairs import doubts_about, repairs_of
 from dynghost.pipeline.rivals import Rival
 from dynghost.recordings import Fault, Repair
 
@@ -157,9 +157,11 @@ class Mender:
         )
         frames = _kept(first, stop, count, len(light), fewer)
         mended = self.framed(found, stream, frames)
-        if (fault := self.wrong_sign(mended)) is Fault.INVERTED and self.polarity is not None:
-            fault, doubts = None, [*doubts, Doubt(Kind.NEGATIVE)]
-        return signed(mended, unit, fault, range(len(frames))), doubts
+        slips = np.count_nonzero(np.diff(found.offsets - offsets))
+        doubts += doubts_about(mended.repairs, int(slips), len(frames))
+        sign = self.wrong_sign(mended)
+        doubts += [Doubt(Kind.NEGATIVE)] * (sign is Kind.NEGATIVE)
+        return signed(mended, unit, sign is Fault.COMPLEMENTS, range(len(frames))), doubts
 
     def find(self, stream: Array, offsets: Array, fixed: Array) -> Findings:
         if self.model is None:
@@ -196,8 +198,12 @@ class Mender:
             self.model.restore_level(rows[0], np.array(frames))
         return Mended(*rows, frames.start, float(np.square(lag.inverse).sum()), repairs)
 
-    def wrong_sign(self, mended: Mended) -> Fault | None:
-        """The fault that would make the picture negative, if it is."""
+    def wrong_sign(self, mended: Mended) -> Fault | Kind | None:
+        """If the picture is negative: the fault, or the doubt if its cause can't be known.
+
+        An inverted detector reads just as a negative scene does. Pairs that are the wrong way
+        round differ from both: their light is positive, and only their differences are not.
+        """
         if self.model is None:
             return None
         first = int(np.nan_to_num(abs(mended.light)).sum(1).argmax())
@@ -205,8 +211,8 @@ class Mender:
         rows = mended.light[first : first + _JUDGED] * (self.polarity or 1)
         if not is_negative(self.model, rows, mended.turn + first + np.arange(len(rows))):
             return None
-        swapped = self.schedule.steps == 2 and np.nansum(rows) > 0
-        return Fault.COMPLEMENTS if swapped else Fault.INVERTED
+        swapped = self.schedule.steps == 2 and np.nanmean(rows) > 0.5 * np.nanmean(abs(rows))
+        return Fault.COMPLEMENTS if swapped else Kind.NEGATIVE
 
     def _model_of(self, rig: Rig) -> FrameModel:
         steps = self.schedule.steps
@@ -249,10 +255,10 @@ def normalised(light: Array) -> tuple[Array, float]:
     return stream[: seen[-1] + 1] / unit, float(unit)
 
 
-def signed(mended: Mended, unit: float, fault: Fault | None, frames: range) -> Mended | None:
-    """In the buckets' own unit, with this fault of the sign mended. None if nothing was."""
-    repairs = mended.repairs + ([Repair(fault, frames)] if fault else [])
-    light = mended.light * (-unit if fault else unit)
+def signed(mended: Mended, unit: float, swapped: bool, frames: range) -> Mended | None:
+    """In the buckets' own unit, with `swapped` pairs turned round. None if nothing was mended."""
+    repairs = mended.repairs + [Repair(Fault.COMPLEMENTS, frames)] * swapped
+    light = mended.light * (-unit if swapped else unit)
     return mended._replace(light=light, repairs=repairs) if repairs else None
 
 

@@ -4,11 +4,18 @@ import numpy as np
 
 from dynghost.files.arrays import Array
 from dynghost.inference.faults.search import Findings, Stretch
+from dynghost.model.doubts import Doubt, Kind
 from dynghost.patterns import Schedule
 from dynghost.recordings import Fault, Repair
 
 _LISTED = 4
 """Slips or buckets that are named one by one."""
+_APART = 2.5
+"""The ratio to the next reading. The all-on pattern gives twice the light of most others."""
+_FEW = 3
+"""Faults that a short recording can bear. A slip counts twice."""
+_ENOUGH, _TOO_MANY = 4, 6
+"""Frames in which repairs can be checked, and kinds of fault that are too many even then."""
 
 
 def repairs_of(
@@ -52,7 +59,9 @@ def repairs_of(
     if some := [s for s in found.stretches if s.terms.lag.share]:
         share = np.median([s.terms.lag.share for s in some])
         repairs.append(Repair(Fault.LAG, across(some), f"{share:.1%}"))
-    spikes, dead = _spikes(found, stream, schedule.length)
+    spikes, dead, saturated = _spikes(found, stream, schedule.length)
+    if len(saturated := shown(saturated)):
+        repairs.append(Repair(Fault.SATURATED, span(saturated), listed(saturated)))
     if len(spikes := shown(spikes)):
         repairs.append(Repair(Fault.SPIKES, span(spikes), listed(spikes)))
     if len(dead):
@@ -69,8 +78,8 @@ def repairs_of(
     return repairs
 
 
-def _spikes(found: Findings, stream: Array, cycle: int) -> tuple[Array, Array]:
-    """The places of the spikes, and the patterns that are left out with one value in each cycle."""
+def _spikes(found: Findings, stream: Array, cycle: int) -> tuple[Array, Array, Array]:
+    """What was left out: the spikes' places, the dead patterns, and the saturated places."""
     places, values = [], []
     for stretch in found.stretches:
         own = np.union1d(stretch.terms.spikes, stretch.terms.flashes)
@@ -79,7 +88,31 @@ def _spikes(found: Findings, stream: Array, cycle: int) -> tuple[Array, Array]:
         places.append(stretch.first + own)
         values.append(stream[stretch.source[own]])
     spikes, readings = np.concatenate(places), np.concatenate(values)
+    clipped = readings == _ceiling(stream)
+    clipped &= clipped.sum() > 1
+    saturated, spikes, readings = spikes[clipped], spikes[~clipped], readings[~clipped]
     patterns, counts = np.unique(spikes % cycle, return_counts=True)
     often = patterns[counts >= max(2, 0.8 * (len(stream) // cycle))]
     dead = [p for p in often if np.ptp(readings[spikes % cycle == p]) < 0.05]
-    return spikes[~np.isin(spikes % cycle, dead)], np.array(dead, int)
+    return spikes[~np.isin(spikes % cycle, dead)], np.array(dead, int), saturated
+
+
+def _ceiling(stream: Array) -> float:
+    """The reading furthest from 0; NaN if it is so far from the rest that it is a placeholder."""
+    sizes = np.nan_to_num(abs(stream))
+    below = sizes[sizes < sizes.max()].max(initial=0)
+    return float(stream[sizes.argmax()]) if sizes.max() < _APART * below else np.nan
+
+
+def doubts_about(repairs: list[Repair], slips: int, frames: int) -> list[Doubt]:
+    """For a trace of so many `frames`, in which the search found so many `slips`."""
+    kinds = {repair.kind for repair in repairs}
+    doubts = [Doubt(Kind.CLIPPED)] * (Fault.SATURATED in kinds)
+    # A wrong path of slips can fit as well as the right one, and only other frames show it up.
+    if frames < _ENOUGH and (slips > 1 or len(kinds) + slips > _FEW):
+        reason = "the recording is too short to check so many"
+    elif len(kinds) >= _TOO_MANY:
+        reason = f"{len(kinds)} kinds of fault were found, and each can hide another"
+    else:
+        return doubts
+    return [*doubts, Doubt(Kind.UNSURE_REPAIRS, reason)]

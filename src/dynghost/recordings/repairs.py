@@ -15,12 +15,12 @@ class Fault(Enum):
     LAG = "the amplifier's lag leaks {} of each bucket into the next, which was undone"
     SPIKES = "left out as spikes or placeholders: {}"
     DEAD = "left out, since it always reads the same: {}"
+    SATURATED = "left out as saturated: {}"
     DRIFT = "the lamp drifts by {}, which was divided out"
     HUM = "hum of {} was taken off"
     ORDER = "the buckets fit the Hadamard order {}, which was used"
     PIXEL_ORDER = "the buckets fit patterns that were flattened {}, so they were read that way"
     COMPLEMENTS = "each complement came before its pattern, so the pairs were turned round"
-    INVERTED = "the detector is inverted, so the sign of its readings was changed"
 
 
 class Repair(str):

@@ -12,6 +12,8 @@ _EVIDENCE, _EACH = 28.0, 2.0
 _LEAST, _MOST = 0.005, 0.12
 """From the lamp's least to its most. A larger change is taken for the scene's."""
 _DEGREE, _COARSE = 8, 9
+_LOCAL, _SURE = 0.2, 5.0
+"""The picture's change of shape for each change of its level; and that over its chance, squared."""
 _SIZES = 10 ** np.arange(-4, -1.4, 0.5)
 """The deviations that are tried for the slope of a frame's level."""
 
@@ -42,7 +44,8 @@ def find_lamp(known: Explained) -> Array | None:
         return None
     within = (coefficients.T[..., None] * shapes).sum(0)
     means = (rows / (1 + within)).mean(1) / _totals(known)
-    if (between := _joined(known, coefficients, errors, means, (begin + end)[:, 0] / 2)) is None:
+    between = _joined(known, coefficients, errors, means, (begin + end)[:, 0] / 2)
+    if between is None or _is_local(known, rows, shapes):
         return None
     lamp = layout.stream(np.exp(between)[:, None] * (1 + within), np.nan)
     (places,) = np.nonzero(~np.isnan(lamp))
@@ -112,6 +115,27 @@ def _joined(
     if moving and not _frozen(known):
         return None
     return np.append(0, np.cumsum(np.where(unbroken, steps, chained)))
+
+
+def _is_local(known: Explained, rows: Array, shapes: Array) -> bool:
+    """True if the picture's shape follows its level. A lamp changes all of it in proportion."""
+    model, sets, found = known.model, known.model.sets, []
+    frames = np.flatnonzero(known.layout.own.mean(1) > 0.9)[: max(64, 4 * sets)]
+    if len(frames) <= sets:
+        return False
+    for t, places in zip(frames, model.places(known.layout.frames[frames]), strict=True):
+        modes = model.modes(places, _COARSE)
+        # Without pairs, the level's change within the frame would pass for a shape.
+        columns = np.column_stack([modes, *shapes[:, t]]) if model.steps == 1 else modes
+        found.append(np.linalg.lstsq(columns, model.differences(rows[t]))[0][:_COARSE])
+    coarse = np.array(found)
+    parts = np.column_stack([np.log(abs(coarse[:, 0]) + 1e-300), coarse[:, 1:] / coarse[:, :1]])
+    steps, changes = np.hsplit(parts[sets:] - parts[:-sets], [1])
+    size = np.square(steps).sum() + 1e-300
+    slopes = (steps * changes).sum(0) / size
+    # One step leaves nothing to judge chance by, and then any change of shape counts.
+    chance = np.square(changes - steps * slopes).sum() / max(len(steps) - 1, 1) / size
+    return bool(np.square(slopes).sum() > max(_LOCAL**2, _SURE * chance))
 
 
 def _frozen(known: Explained) -> bool:

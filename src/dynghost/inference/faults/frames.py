@@ -37,6 +37,8 @@ _UPRIGHT = 0.6
 """The power that makes the product of two axes' spectra fall about as a photograph's does."""
 _MOST_KURTOSIS = 14.0
 """Of the light that the patterns put on a pixel: 1 for binary ones, and 9 for speckle."""
+_ALIKE = 0.5
+"""The correlation from which a pattern is the one before it, moved."""
 
 
 class Weights(NamedTuple):
@@ -127,6 +129,25 @@ class FrameModel:
     def coherent(self) -> bool:
         """True if each pattern sees its own scale, so that no bucket predicts another."""
         return self.energies is not None
+
+    @cached_property
+    def sliding(self) -> bool:
+        """True if each pattern is the one before it, moved: a cyclic matrix, or a sliding mask.
+
+        The trace is then a scan of the scene. Another start moves the picture, hum is a stripe in
+        it, lag a smear and drift a shade, so that only the prior could tell them from the scene.
+        """
+        if self.coherent:
+            return False
+        some = self.schedule.operator.take(self.schedule.numbers(0, 1)[0][:FEWEST]).flatten(1)
+        spectra = torch.fft.rfft(some.double() - some.double().mean(0))[:, 1:]
+        before, after = spectra[:-1], spectra[1:]
+        # What two neighbours have in common is one shift, the same for all.
+        cross, power = (
+            torch.fft.irfft(torch.nn.functional.pad((after * other.conj()).sum(0), (1, 0)))
+            for other in (before, after)
+        )
+        return bool(cross.argmax() > 0 and cross.max() > _ALIKE * power[0])
 
     @cached_property
     def all_on(self) -> Array:

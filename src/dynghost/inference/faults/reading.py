@@ -47,7 +47,7 @@ def _agreement(model: FrameModel, rows: Array, frames: Array) -> float:
 
 
 def is_negative(model: FrameModel, rows: Array, frames: Array) -> bool:
-    """True if the readings (T, M) clearly fall with the light, which no scene can make them do."""
+    """True if the readings (T, M) clearly fall with the light, or their level is below 0."""
     seen = (~np.isnan(rows)).sum(1)
     rows, frames = (each[2 * seen >= seen.max()] for each in (rows, frames))
     values, places = model.differences(rows), model.places(frames)

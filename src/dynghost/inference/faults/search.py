@@ -124,6 +124,9 @@ def _in_step(
 
 def _explain(known: Explained, step: float, lag: float | None) -> Explained:
     """Each term is fitted with the others held, until none changes."""
+    if known.model.sliding and not known.model.balanced:  # The scene can mimic all but spikes.
+        known = find_spikes(known, step, lag_known=False)
+        return known.changed(lag=find_lag(known, lag)) if lag else known
     for _ in range(_ROUNDS):
         before = known = find_spikes(known, step, lag_known=False)
         if hums := find_hums(known):

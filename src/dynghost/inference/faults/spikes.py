@@ -131,6 +131,8 @@ def _suspects(known: Explained, step: float, lag_known: bool) -> Array:
         away = abs(known.rows - middle(known.rows) * _even_scene(known))
         if (usual := layout.usual(known.rows)) is not None:
             away += 3 * abs(known.rows - usual)
+        if (top := known.recorded == np.nanmax(known.recorded)).sum() > 1:  # They are saturated.
+            away[layout.rows(top, False)] = np.inf
         runs = np.where(known.seen, away, -1).reshape(len(away), -1, steps)
         furthest = (runs == runs.max(2, keepdims=True)).reshape(away.shape)
         chosen &= furthest | (not model.balanced)

@@ -75,7 +75,7 @@ def best_offset(model: FrameModel, stream: Array, first: int, offset: int) -> in
     """One that suits the frame's worth of readings from `first` on clearly better, if any does."""
     count = model.count
     seen = ~np.isnan(stream[first : first + count])
-    if not model.has_enough(np.pad(seen, (0, count - len(seen)))[None]):
+    if model.sliding or not model.has_enough(np.pad(seen, (0, count - len(seen)))[None]):
         return None
     trials = [(stream, first)]
     cycles = min((len(stream) - first) // count, _CYCLES)
@@ -107,7 +107,9 @@ def _best(
 ) -> int:
     """The first of the rows, unless another is clearly the likelier."""
     if not (model.coherent and model.all_on.any()):
-        return int(scores.argmax()) * bool(scores.max() > scores[0] + EVIDENCE)
+        # If the first holds a picture too, the prior may merely like it better in another place.
+        margin = max(EVIDENCE, scores[0])
+        return int(scores.argmax()) * bool(scores.max() > scores[0] + margin)
     # The buckets' sizes alone can mislead, as under stripes. All-on or the pairs must agree.
     paired = unpaired < unpaired[0]
     allowed = paired | (leads > leads[0])
