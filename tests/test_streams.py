@@ -184,7 +184,7 @@ def test_the_network_never_reads_from_its_device(spec):
     readings = Readings(method.schedule.forward(torch.rand(3, *method.schedule.shape)).double())
     timing = "sequential" if method.grid.scrambled else "frozen"
     run = method.run(method.fit(Measurements.of(readings, method.schedule), timing))
-    frames, _ = method.network(run.start.problem(slice(None), 1.0))
+    frames, _ = method.network(run.start.problem(slice(None), 1.0).to(method.network.device))
     assert (frames.shape, frames.is_meta) == ((1, 3, *method.grid.shape), True)
 
 

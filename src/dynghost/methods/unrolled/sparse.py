@@ -1,15 +1,20 @@
 """A few points or flat shapes: total variation can find them exactly, and a network only nearly."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from dynghost.methods.base import Method
 from dynghost.methods.unrolled.held_out import HeldOut
 from dynghost.methods.unrolled.run import Run
+from dynghost.patterns import Fast
 from dynghost.patterns.schedule import TIMINGS
 
 _EDGES_A_BUCKET, _EDGES_A_PIXEL = 0.4, 0.2
 """On validation scenes with more edges than these, total variation seldom repaid its time."""
+_MOST_VALUES = 2**21
+"""Of a frame's written-out patterns. With twice as many, it took 20 s for eight frames."""
 
 
 def edges(frames: Tensor) -> float:
@@ -26,14 +31,17 @@ def is_sparse(run: Run) -> bool:
     Either the network's frames have, or most of the buckets pass for noise, which under rough
     patterns is just what thin lines look like.
     """
-    if run.grid.shape != run.rig.shape:  # Its edges are then far more than its buckets.
+    data, pixels = run.start.data, math.prod(run.rig.shape)
+    # On a coarser grid there are far more edges than buckets. With a bucket a pixel none is missed.
+    if run.grid.shape != run.rig.shape or data.count >= pixels:
         return False
-    frames, data = run.coarse[0].relu(), run.start.data
+    if not isinstance(run.rig.operator, Fast) and data.count * pixels > _MOST_VALUES:
+        return False
     if not run.posterior.fit.noise_seen and run.resolved < data.count / 2:
         return True
     sets = 1 if run.rig.coherent else min(len(data), run.rig.schedule.sets)
-    most = min(_EDGES_A_BUCKET * data.count * sets**0.5, _EDGES_A_PIXEL * frames[0].numel())
-    return edges(frames) < most
+    most = min(_EDGES_A_BUCKET * data.count * sets**0.5, _EDGES_A_PIXEL * pixels)
+    return edges(run.coarse[0].relu()) < most
 
 
 def share(rival: Method, judge: HeldOut) -> tuple[float, float]:
