@@ -7,6 +7,7 @@ from scipy import ndimage
 
 import dynghost
 from dynghost.detectors import Readings
+from dynghost.model import motion
 from dynghost.model.exposure import CrossFade
 from dynghost.model.flow import Flow, warp
 from dynghost.model.measurements import Measurements
@@ -35,6 +36,16 @@ def test_two_halves_that_move_apart_each_get_their_own_flow():
     assert float(came_from[:, -11:-3].median()) == pytest.approx(-1.0, rel=0.3)
     moved = warp(frames[:, :1], flow.at((64, 64)))
     assert (moved - frames[:, 1:]).std() < 0.4 * frames.diff(dim=1).std()
+
+
+@pytest.mark.parametrize("panning", [False, True])
+def test_a_pan_shifts_the_whole_frame_and_a_passing_object_does_not(panning):
+    ground = ndimage.gaussian_filter(noise(48, 48).numpy(), 1.5, mode="wrap")
+    frames = torch.tensor(np.stack([np.roll(ground, t * panning, 1) for t in range(5)]))[None]
+    for t in range(0 if panning else 5):
+        frames[0, t, 16:30, 14 + t : 28 + t] = 2
+    shifts = motion.Shifts(torch.tensor([[[0, t - 2.0] for t in range(5)]]), frames.shape)
+    assert motion.or_none(frames, shifts).offsets.equal(shifts.offsets * panning)
 
 
 def test_a_change_of_exposure_is_not_motion():

@@ -91,6 +91,17 @@ def refine(frames: Tensor, lit: Tensor, shifts: Shifts) -> Shifts:
     return Shifts(path - path.mean(1, keepdim=True), frames.shape)
 
 
+@torch.no_grad()
+def or_none(frames: Tensor, shifts: Shifts) -> Shifts:
+    """No shift at all for a window whose typical pixel agrees better without.
+
+    Before a fixed camera, one large object that moves would drag the whole frame along.
+    """
+    gaps = shifts.disagreement(frames), (frames.mean(1, True) - frames) * shifts.cover(False)
+    moved, still = (gap[..., ::2, ::2].abs().sqrt().mean((1, 2, 3)) for gap in gaps)
+    return Shifts(shifts.offsets * (moved < still)[:, None, None], frames.shape)
+
+
 def between(pairs: Tensor, lit: Tensor, about: Tensor | None = None) -> Tensor:
     """The shift (S, 2) from the first of each pair of frames (S, 2, h, w) to the second."""
     if about is None:

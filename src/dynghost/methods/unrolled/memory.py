@@ -20,6 +20,7 @@ from dynghost.methods.unrolled.data_step import Covariance, data_step
 from dynghost.methods.unrolled.problem import FACTS, Problem
 from dynghost.methods.unrolled.refiner import LAGS, PATCH, Refiner, visits
 from dynghost.methods.unrolled.sweep import plain_sweep, sweep
+from dynghost.model import motion
 from dynghost.model.flow import Flow, warp
 
 _CARRIED, _LINGERING = 4.0, 10.0
@@ -83,16 +84,19 @@ class LongMemory(nn.Module):
             spread, typical = (spread.mean(1, True) * wider).expand_as(frames), typical * wider
             alone = replace(alone, typical=typical, noise=alone.noise / wider[..., 0] ** 2)
         facts, features, flow = maps.patch_facts(problem.facts, spread, typical), None, None
-        change = torch.zeros_like(frames)
+        change, shifts = torch.zeros_like(frames), None
         for visit in visits(len(self.refiners), problem.rounds, recall.hurried):
             with maps.full_precision(frames):
                 buckets = alone if live else problem.buckets.unsmeared(frames)
                 window = torch.cat([recall.inputs.get(visit, frames[:, :1]), frames], 1)
                 flow = Flow.of(window, problem.regions, 1 if flow else 3, flow)
+                if not live:
+                    shifts = shifts or motion.search(frames, problem.lit)
+                    shifts = motion.or_none(frames, motion.refine(frames, problem.lit, shifts))
                 steps = flow.at(frames.shape[2:])
                 pull, misfits = buckets.pull(frames)
                 detail = problem.buckets.detail(frames)
-                cues = [*_around(window, steps, live), detail, typical * change, typical * pull]
+                cues = [*_around(window, steps, shifts), detail, typical * change, typical * pull]
             stage, recall.inputs[visit] = visit[1], frames[:, -1:]
             misfits = misfits.flatten(0, 1)[..., None, None].expand(-1, -1, *facts.shape[2:])
             told, keys = torch.cat([facts, misfits], 1), recall.keys[visit]
@@ -105,16 +109,19 @@ class LongMemory(nn.Module):
             with maps.full_precision(frames):
                 refined, buckets = frames.relu(), buckets.doubted(level)
                 sizes = [2 * logit.sigmoid() for logit in logits[:_PARTS]]
-                count = problem.effort * self.data_steps
-                if live:
+                if shifts is None:
                     stay, follow = _gates(sizes, *logits[_PARTS:])
                     before = recall.swept.get(visit)
                     frames = sweep(refined, stay, (follow, steps), buckets, problem.each, before)
                     recall.swept[visit] = frames[:, -1:]
-                    step = data_step(frames, buckets, buckets.own(sizes[0]), -(-count // 2), True)
+                    step = data_step(
+                        frames, buckets, buckets.own(sizes[0]), -(-self.data_steps // 2), True
+                    )
                 else:
-                    frames, covariance = refined, _covariance(problem, flow, *sizes)
-                    step = data_step(frames, buckets, covariance, count + 2)
+                    frames, covariance = refined, _covariance(problem, flow, shifts, sizes)
+                    step = data_step(
+                        frames, buckets, covariance, problem.effort * self.data_steps + 2
+                    )
                 frames = frames.addcmul(typical, step)
                 change = (frames - refined) / typical
         return frames, spread.log() + logits[0]
@@ -164,21 +171,21 @@ class LongMemory(nn.Module):
         return [fine, *(part.unflatten(0, (count, length)) for part in found)]
 
 
-def _around(window: Tensor, steps: Tensor, live: bool) -> list[Tensor]:
+def _around(window: Tensor, steps: Tensor, shifts: motion.Shifts | None) -> list[Tensor]:
     """How the frames of a window, after its first, differ from those around them.
 
     Returns:
         From each: half way to the one before and the one after, moved by the flow's `steps`; the
-        way to the mean of all; and half way to the one before as it lies. A stream has 0 for what
-        it can't know yet.
+        way to the mean of all, aligned by `shifts`; and half way to the one before as it lies. A
+        stream has no shifts, and 0 for what it can't know yet.
     """
     frames, before = window[:, 1:], window[:, :-1]
     behind, unmoved = (warp(before, steps) - frames) / 2, (before - frames) / 2
-    if live:
+    if shifts is None:
         return [behind, torch.zeros_like(frames), torch.zeros_like(frames), unmoved]
     # The flow is taken as even over the length of a step.
     after = warp(torch.cat([frames[:, 1:], frames[:, -1:]], 1), -steps.roll(-1, 1))
-    return [behind, (after - frames) / 2, frames.mean(1, True) - frames, unmoved]
+    return [behind, (after - frames) / 2, shifts.disagreement(frames), unmoved]
 
 
 def _gates(sizes: list[Tensor], fresh: Tensor, stay: Tensor) -> list[Tensor]:
@@ -195,24 +202,27 @@ def _gates(sizes: list[Tensor], fresh: Tensor, stay: Tensor) -> list[Tensor]:
 
 
 def _covariance(
-    problem: Problem, flow: Flow, own: Tensor, lingering: Tensor, still: Tensor, carried: Tensor
+    problem: Problem, flow: Flow, shifts: motion.Shifts, sizes: list[Tensor]
 ) -> Covariance:
-    """Of an error in four parts, whose deviations in each pixel are the arguments.
+    """Of an error in four parts, whose deviations in each pixel are the `sizes`.
 
-    One is each frame's own, one fades in its place, one stays, and one fades as its region carries
-    it along. What outlasts a frame has been seen by more patterns, so it is finer.
+    One is each frame's own, one fades in its place, one stays with the whole scene as that shifts,
+    and one fades as its region carries it along. What outlasts a frame has been seen by more
+    patterns, so it is finer.
     """
+    own, lingering, still, carried = sizes
     down, across, root_down, root_across = problem.lasting
     times, flow = torch.arange(own.shape[1], device=own.device), flow.last(own.shape[1])
     kernel = (-(times[:, None] - times).abs() / _LINGERING).exp()
 
     def covariance(fields: Tensor) -> Tensor:
         mixed = (kernel @ (lingering * fields).flatten(2)).view_as(fields)
+        aligned = shifts.undo(still * fields).sum(1, keepdim=True)
         white = flow.carry(root_down.mT @ (carried * fields) @ root_across, _CARRIED, True)
         return (
             problem.buckets.own(own)(fields)
             .addcmul_(lingering, down @ mixed @ across)
-            .addcmul_(still, down @ (still * fields).sum(1, keepdim=True) @ across)
+            .addcmul_(still, shifts.apply(down @ aligned @ across))
             .addcmul_(carried, root_down @ flow.carry(white, _CARRIED) @ root_across.mT)
         )
 

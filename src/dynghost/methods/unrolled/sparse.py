@@ -32,7 +32,7 @@ def is_sparse(run: Run) -> bool:
     patterns is just what thin lines look like.
     """
     data, pixels = run.start.data, math.prod(run.rig.shape)
-    # On a coarser grid there are far more edges than buckets. With a bucket a pixel none is missed.
+    # On a coarser grid there are far more edges than buckets. A complete set misses none.
     if run.grid.shape != run.rig.shape or data.count >= pixels:
         return False
     if not isinstance(run.rig.operator, Fast) and data.count * pixels > _MOST_VALUES:

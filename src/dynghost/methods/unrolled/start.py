@@ -71,7 +71,9 @@ class Units:
     ) -> Problem:
         """With all that the grid adds to these."""
         grid = self.grid
-        quick = isinstance(grid.operator, Fast) and not grid.sharp
+        quick = isinstance(grid.operator, Fast) and not (
+            grid.sharp or (grid.fades and grid.rig.coherent)
+        )
         effort = 1 if quick or is_factored(grid.rig, data) else 2
         problem = Problem(
             start, spread, facts, buckets, grid.lit, effort, grid.rounds, grid.sharp, grid.regions
