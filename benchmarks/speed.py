@@ -1,5 +1,7 @@
 """Time and memory. Run it while nothing else does."""
 
+import cProfile
+import pstats
 import subprocess
 import sys
 import tempfile
@@ -155,7 +157,7 @@ def live(options):
 
 
 def training(options):
-    yield "Small DynGhost", "A step, ms", "Of that, drawing scenes"
+    yield "Network and scenes", "A step, ms", "Of that, drawing scenes"
     for scenes in ("mnist", "mixed"):
         with tempfile.TemporaryDirectory() as folder:
             settings = {"scenes": scenes, "data": options.data, "steps": 80, "quiet": True}
@@ -167,7 +169,15 @@ def training(options):
         def draw(source=source):
             return [source.excerpts(range(32 // n), 8, range(n), (64, 64)) for n in (8, 4, 2, 1)]
 
-        yield scenes, f"{1e3 * step:.0f}", f"{seconds(draw, 5) / 4 / step:.0%}"
+        yield f"`dynghost`, {scenes}", f"{1e3 * step:.0f}", f"{seconds(draw, 5) / 4 / step:.0%}"
+    with tempfile.TemporaryDirectory() as folder, cProfile.Profile() as profile:
+        settings = {"from_": "general", "data": options.data, "steps": 45, "quiet": True}
+        model = dynghost.train(output=f"{folder}/m.safetensors", set={"validations": 1}, **settings)
+    total = model.settings["seconds"]
+    calls = pstats.Stats(profile).stats
+    spent = {name: row[3] for (file, _, name), row in calls.items() if "dynghost" in file}
+    drawing = spent["footage"] + spent.get("still", 0)
+    yield "`general`, mixed", f"{1e3 * total / 45:.0f}", f"{drawing / total:.0%}"
 
 
 if __name__ == "__main__":

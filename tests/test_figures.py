@@ -54,7 +54,7 @@ def test_headings_are_numbers_or_stamps_without_a_frame_rate():
     def headings(result, frames=None):
         return [image.axes.get_title() for image in images(result.plot(frames))]
 
-    assert headings(RESULT) == [f"frame {t}" for t in (0, 2, 4, 6, 8)]
+    assert headings(RESULT) == [f"frame {t}" for t in (0, 3, 6, 8, 11)]
     assert headings(Reconstruction(FRAMES[0], {})) == [""]
     batch = Reconstruction(
         FRAMES.reshape(2, 6, 24, 32), {}, times=np.arange(12.0).reshape(2, 6) ** 2

@@ -1,6 +1,7 @@
 """The `unrolled` method."""
 
 import copy
+import math
 from dataclasses import replace
 from functools import cached_property
 
@@ -91,12 +92,12 @@ class UnrolledMethod(GaussianProcess):
         share, left = sparse.share(self._variation, HeldOut(self.excerpt(kept)))
         if not share > _WORTH:
             return found
-        frames, std = (
-            found.frames.lerp(self._variation(kept.data, found.timing).frames, share),
-            found.std,
-        )
-        frames = blacken(frames, kept.measured.values[0])
-        return replace(found, frames=frames, std=std and (lambda: std() * min(left, 1)))
+        way, std = self._variation(kept.data, found.timing).frames - found.frames, found.std
+        assert std
+        # Where the two differ, either may be the one that is right.
+        doubt = way.abs() * math.sqrt(share * (1 - share))
+        frames = blacken(found.frames + share * way, kept.measured.values[0])
+        return replace(found, frames=frames, std=lambda: (std() * min(left, 1)).hypot(doubt))
 
     def excerpt(self, posterior: Posterior) -> Run:
         """A few bright frames, which are enough to judge by."""

@@ -47,8 +47,8 @@ def is_sparse(run: Run) -> bool:
 def share(rival: Method, judge: HeldOut) -> tuple[float, float]:
     """How far to go toward a rival's frames, and what share of the error is then left.
 
-    The first is the mean of w under the likelihood of the errors (1 − w) ours + w theirs on held-out
-    buckets, whose variance is unknown. Where those can't tell the two apart, that is a half.
+    The first is the mean of w under the likelihood of the held-out errors (1 − w) ours + w theirs,
+    whose variance is unknown. Where those can't tell the two apart, that is a half.
     """
     found = rival(judge.rest.start.data, TIMINGS[judge.fit.sequential]).frames
     (theirs,), seen = judge.errors(judge.rig.coefficients(found)[None]), ~judge.ours.isnan()
