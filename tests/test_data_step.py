@@ -58,7 +58,7 @@ def test_the_data_step_converges_to_the_textbook_update(spec, lost):
 
 
 @pytest.mark.parametrize(
-    ("spec", "timing"), [("random:size=16,count=30", "frozen"), (CHANGING[1], "sequential")]
+    ("spec", "timing"), [("random:size=16,count=100", "frozen"), (CHANGING[1], "sequential")]
 )
 def test_joined_windows_are_each_solved_as_alone_whatever_they_lost(spec, timing):
     starts = (start(spec, pendulum(4, 16), lost, timing=timing) for lost in (0.2, 0, 0.05))

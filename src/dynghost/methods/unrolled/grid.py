@@ -11,6 +11,9 @@ from dynghost.model.rig import Rig
 from dynghost.patterns import Dense, Fast, Operator, Sampling
 from dynghost.patterns.grids import coarse_grid, cosines
 
+_FEWEST, _LEAST_SHARE = 100, 0.09
+"""With fewer buckets, or fewer a pixel of patterns that mix all scales, fine layers invent detail:
+on validation clips they then had up to a fifth more MSE."""
 _NEARLY = 0.7
 """A grid that has this share of the frame's side might as well be the frame's, if it sharpens."""
 
@@ -30,8 +33,8 @@ class WorkingGrid:
             `Smear` has one shift for the whole frame, and is only as good as the frames are.
         scrambled: Those patterns each mix all scales, as those of `stone` do.
         sharp: The grid is the frame's own, under one set, and the network has layers for that.
-        rounds: How often the middle stages run. Patterns that mix all scales spread an error over
-            the whole frame, and each stage gathers only a part of it.
+        rounds: How often the middle stages run. Scrambled patterns spread what moves over the
+            whole frame, and each stage gathers only a part of it.
     """
 
     def __init__(self, rig: Rig, side: int, long_memory: bool, sharpens: bool) -> None:
@@ -42,11 +45,14 @@ class WorkingGrid:
         self.scrambled = self.fades and not rig.coherent
         wanted = side * max(1, math.sqrt(schedule.count * sets**0.75 / 400))
         self.shape = coarse_grid(rig.shape, round(wanted / 8) * 8)
-        sharpens &= not self.remembers
+        share = 0 if rig.coherent else _LEAST_SHARE
+        sharpens &= not self.remembers and schedule.count >= max(
+            _FEWEST, share * math.prod(rig.shape)
+        )
         if sharpens and rig.modes == rig.shape and wanted**2 > _NEARLY**2 * math.prod(rig.shape):
             self.shape = rig.shape
         self.sharp = sharpens and self.shape == rig.shape
-        self.rounds = 2 if self.scrambled or (self.sharp and not rig.coherent) else 1
+        self.rounds = 2 if self.scrambled else 1
         self.regions = coarse_grid(self.shape, round(2 * math.sqrt(schedule.count)))
         self._kept = min(self.shape[0], rig.modes[0]), min(self.shape[1], rig.modes[1])
         self._bases = [cosines(n, k).float() for n, k in zip(self.shape, self._kept, strict=True)]
