@@ -45,10 +45,8 @@ class WorkingGrid:
         self.scrambled = self.fades and not rig.coherent
         wanted = side * max(1, math.sqrt(schedule.count * sets**0.75 / 400))
         self.shape = coarse_grid(rig.shape, round(wanted / 8) * 8)
-        share = 0 if rig.coherent else _LEAST_SHARE
-        sharpens &= not self.remembers and schedule.count >= max(
-            _FEWEST, share * math.prod(rig.shape)
-        )
+        fewest = max(_FEWEST, 0 if rig.coherent else _LEAST_SHARE * math.prod(rig.shape))
+        sharpens &= not self.remembers and schedule.count >= fewest
         if sharpens and rig.modes == rig.shape and wanted**2 > _NEARLY**2 * math.prod(rig.shape):
             self.shape = rig.shape
         self.sharp = sharpens and self.shape == rig.shape
