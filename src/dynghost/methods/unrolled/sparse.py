@@ -14,7 +14,7 @@ from dynghost.patterns.schedule import TIMINGS
 _EDGES_A_BUCKET, _EDGES_A_PIXEL = 0.4, 0.2
 """On validation scenes with more edges than these, total variation seldom repaid its time."""
 _MOST_VALUES = 2**21
-"""Of a frame's written-out patterns. With twice as many, it took 20 s for eight frames."""
+"""Of written-out patterns. With twice as many, it took 20 s for eight frames."""
 
 
 def edges(frames: Tensor) -> float:
@@ -35,7 +35,8 @@ def is_sparse(run: Run) -> bool:
     # On a coarser grid there are far more edges than buckets. A complete set misses none.
     if run.grid.shape != run.rig.shape or data.count >= pixels:
         return False
-    if not isinstance(run.rig.operator, Fast) and data.count * pixels > _MOST_VALUES:
+    written_out = 0 if isinstance(run.rig.operator, Fast) else len(data.numbers.unique())
+    if written_out * pixels > _MOST_VALUES:
         return False
     if not run.posterior.fit.noise_seen and run.resolved < data.count / 2:
         return True
