@@ -17,6 +17,7 @@ import dynghost
 from dynghost import InputError, Reconstructor
 from dynghost.detectors import Readings
 from dynghost.inference.windows import Fader, windows
+from dynghost.methods.base import Method
 from dynghost.model.measurements import Measurements
 
 
@@ -149,19 +150,35 @@ def test_a_file_never_holds_all_frames_in_memory(tmp_path, monkeypatch, method):
     assert growth(lambda job: job.result()) > size / 2
 
 
+@pytest.mark.parametrize(("stills", "batches"), [(False, [2, 1]), (True, [20, 4])])
+def test_sequences_and_stills_go_together_in_batches(recording, monkeypatch, stills, batches):
+    camera = Reconstructor(recording.patterns, "gp", stills=stills)
+    alone = [camera(buckets) for buckets in recording.buckets]
+    sizes, steps, solve = [], [], camera.method.several
+    monkeypatch.setattr("dynghost.pipeline.job._BATCH_FRAMES", 20)
+    camera.method.several = lambda some, timing: sizes.append(len(some)) or solve(some, timing)
+    job = camera.job(recording.buckets)
+    job.progress = steps.append
+    chunks = list(job.chunks(extras=True))
+    assert (sizes, sum(steps)) == (batches, pytest.approx(24))
+    for name in ("frames", "std", "misfit"):
+        expected = np.concatenate([getattr(each, name) for each in alone])
+        assert np.array_equal(np.concatenate([chunk[name] for chunk in chunks]), expected)
+
+
 @pytest.mark.parametrize("suffix", [".npy", ".h5", ".tif", ".mp4"])
 @pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(28, "full")])
 def test_an_interrupted_run_harms_no_earlier_result(long, command, monkeypatch, suffix, fault):
     long.save("r.h5")
     Path(f"out{suffix}").write_text("earlier")
-    solve = Reconstructor.from_readings
+    solve = Method.several
 
-    def failing(camera, readings, first, *rest):
-        if first > 30:
+    def failing(method, sequences, timing):
+        if sequences[0].first > 30:
             raise fault
-        return solve(camera, readings, first, *rest)
+        return solve(method, sequences, timing)
 
-    monkeypatch.setattr(Reconstructor, "from_readings", failing)
+    monkeypatch.setattr(Method, "several", failing)
     status, _, err = command("reconstruct", "r.h5", "--method", "gp", "-o", f"out{suffix}")
     assert (status != 0, err.count("\n") <= 1) == (True, True)
     assert sorted(file.name for file in Path().iterdir()) == [f"out{suffix}", "r.h5"]

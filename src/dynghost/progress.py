@@ -1,8 +1,12 @@
 """How far a long computation has come, for whoever wants to show it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _LISTENER: ContextVar[Callable[[float], None]] = ContextVar("listener", default=lambda done: None)
 
@@ -29,3 +33,12 @@ def stage(start: float, stop: float) -> Iterator[None]:
     with watch(lambda done: outer(start + done * (stop - start))):
         yield
     outer(stop)
+
+
+def each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`work` on each item, as equal parts of the enclosing stage."""
+    results = []
+    for number, item in enumerate(items):
+        with stage(number / len(items), (number + 1) / len(items)):
+            results.append(work(item))
+    return results

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from dynghost import progress
 from dynghost.errors import InputError
 from dynghost.model.doubts import Doubt
 from dynghost.model.measurements import Measurements
@@ -65,6 +66,10 @@ class Method(ABC):
     @abstractmethod
     def __call__(self, data: Measurements, timing: str = "auto") -> Estimate:
         """Reconstruct one channel's measurements, under one of `timings` or the likeliest."""
+
+    def several(self, sequences: Sequence[Measurements], timing: str = "auto") -> list[Estimate]:
+        """What a call gives for each. A method may share work, but no result depends on another."""
+        return progress.each(lambda data: self(data, timing), sequences)
 
     def signed(self) -> "Method":
         """One like this, for a scene that is known to take either sign."""

@@ -1,13 +1,16 @@
 """`Reconstructor`: a method prepared once for a rig."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import torch
 from torch import Tensor
 
+from dynghost import progress
 from dynghost.detectors import Analog, Readings
 from dynghost.devices import CPU, choose_device
 from dynghost.errors import InputError, check_number, choose
@@ -17,6 +20,7 @@ from dynghost.files.channels import ChannelAxis, Planes, channel_names
 from dynghost.methods.base import Estimate, Method, Stream
 from dynghost.methods.channels import reconstruct_channels
 from dynghost.methods.gp import GaussianProcess
+from dynghost.model.channels import Channels
 from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.times import in_frame_periods, rearranged
 from dynghost.options.definitions import MethodLike, ReconstructorOptions, SolverOptions
@@ -26,7 +30,7 @@ from dynghost.patterns.schedule import TIMINGS
 from dynghost.pipeline.choosing import analog_options, choose_method
 from dynghost.pipeline.flat import blank_still, flat_field
 from dynghost.pipeline.intake import Intake, planes_of
-from dynghost.pipeline.job import Job
+from dynghost.pipeline.job import Job, Piece
 from dynghost.pipeline.mending import Mender
 from dynghost.pipeline.pushing import LiveRecording, checked_frame
 from dynghost.pipeline.rivals import Rival, rivals_of
@@ -292,15 +296,20 @@ class Reconstructor:
         if stamps is not None:
             in_frames, stamps = in_frame_periods(stamps, shown.shape)  # type: ignore[arg-type]
 
-        def solve(sequence: int, frames: slice) -> Estimate:
+        def piece(sequence: int, frames: slice) -> tuple[Channels, Tensor]:
+            """Its buckets, and which of its frames can only be guessed."""
             whole, own = ready[sequence], mended[sequence]
             readings = whole.of_planes(frames) if whole else intake.weighed(sequence, frames)
             moments = None if in_frames is None else in_frames[sequence, frames]
             turn = own.turn if own else 0
-            found = self._estimate(readings, planes, frames.start, moments, turn)
+            data = self._units.channels(readings, planes.is_complex, frames.start, moments, turn)
             guessed = far_from_buckets(readings.values.transpose(0, 1).flatten(1))
             guessed |= self.mender.lacks_level(shown[sequence, frames].numpy(), turn + frames.start)
-            return unknown(found, guessed)
+            return data, guessed
+
+        def solve(pieces: Sequence[Piece]) -> list[Estimate]:
+            data, guessed = zip(*itertools.starmap(piece, pieces), strict=True)
+            return list(map(unknown, self._estimates(data, planes), guessed))
 
         alone = (self.stills if stills is None else stills) and not self.method.frame_by_frame
         leading = tuple(shown.shape[3 - intake.axes : 2])
@@ -330,22 +339,17 @@ class Reconstructor:
             >>> camera.from_readings(Readings(torch.ones(3, 40).double())).frames.shape
             torch.Size([3, 8, 8])
         """
-        data = self._units.measurements(readings, first, times, turn)
-        return self._units.restored(self.method(data, self.timing), Planes())
+        data = self._units.channels(readings.select(None), False, first, times, turn)
+        return self._estimates([data], Planes())[0]
 
-    def _estimate(
-        self,
-        readings: Readings,
-        planes: Planes,
-        first: int = 0,
-        times: Tensor | None = None,
-        turn: int = 0,
-    ) -> Estimate:
-        """Like `from_readings`, for (P, T, M)."""
-        if not planes.several:
-            return self.from_readings(readings.select(0), first, times, turn)
-        data = self._units.channels(readings, planes.is_complex, first, times, turn)
-        return self._units.restored(reconstruct_channels(self.method, data, self.timing), planes)
+    def _estimates(self, sequences: Sequence[Channels], planes: Planes) -> list[Estimate]:
+        """Of each on its own, in the readings' units."""
+        if planes.several:
+            one = partial(reconstruct_channels, self.method, timing=self.timing)
+            found = progress.each(one, sequences)
+        else:
+            found = self.method.several([data.single(0) for data in sequences], self.timing)
+        return [self._units.restored(each, planes) for each in found]
 
     def _live_recording(self, planes: Planes) -> LiveRecording:
         """The one that `push` adds to, which begins with its first frame."""
@@ -376,7 +380,8 @@ class Reconstructor:
         )
         length = readings.values.shape[-1]
         blank = Reconstructor(self.schedule, "gp", window=length, timing="frozen", gain=gain)
-        return flat_field(blank._estimate(readings, planes).frames[0])
+        data = blank._units.channels(readings, planes.is_complex, 0)
+        return flat_field(blank._estimates([data], planes)[0].frames[0])
 
     def _axis(self, channels: Any, values: Array, name: str) -> ChannelAxis | None:
         """What the last axis of `values` is, under a call's own `channels` or else the option."""

@@ -1,5 +1,6 @@
 """One recording on its way through a method, in chunks, so that its length costs no memory."""
 
+import itertools
 import math
 import statistics
 from collections import Counter
@@ -33,18 +34,23 @@ _PIXELS, _OVERLAP = 2**23, 8
 """Of a chunk, and the frames over which one fades into the next."""
 _VALUES = 2**26
 """Of a chunk, in all its channels."""
+_BATCH_VALUES, _BATCH_FRAMES = 2**22, 256
+"""Short sequences and stills go to the method together, up to so many pixels and frames."""
 _CHECKED_STILLS = 16
+
+Piece = tuple[int, slice]
+"""A sequence's number, and some of its frames."""
 
 
 class Job:
     """A reconstruction that is ready to run: into memory, into a file, or chunk by chunk.
 
     Args:
-        solve: Reconstructs some frames of one sequence, given its number.
+        solve: Reconstructs each of some pieces on its own.
         buckets: (S, T, M). Of several channels, a sum that stands for them all.
         shape: Of all frames, with any channels.
         settings: The method's name and options.
-        alone: `solve` gets one frame at a time.
+        alone: Each frame is a piece of its own.
         seamless: Chunks need no overlap.
         planes: The frames' channels, and whether they are complex.
 
@@ -65,7 +71,7 @@ class Job:
 
     def __init__(
         self,
-        solve: Callable[[int, slice], Estimate],
+        solve: Callable[[Sequence[Piece]], list[Estimate]],
         buckets: Tensor,
         shape: tuple[int, ...],
         settings: Mapping[str, Any],
@@ -91,6 +97,9 @@ class Job:
             0 if alone or seamless else min(_OVERLAP, length // 4),
         )
         self._windows = windows(buckets.shape[1], length, overlap, shortest=True)
+        each = max(math.prod(self.size), buckets.shape[2]) * math.prod(planes.tail)
+        together = min(_BATCH_VALUES // each, _BATCH_FRAMES) // len(self._windows[0][1])
+        self._batch = max(together, 1) if alone or len(self._windows) == 1 else 1
         self._estimates: list[Estimate] = []
         self._asked, self._remarks, self._done = dict(settings), list[str](), 0.0
 
@@ -101,24 +110,17 @@ class Job:
             extras: Add each run's "std", "misfit" and "times", as far as there are any.
         """
         self._estimates, self._done, makers, given = [], 0.0, Counter[Any](), 0
-        for sequence in range(len(self.buckets)):
-            faders = {name: Fader(self._windows) for name in ("frames", "std", "misfit")}
-            for window, fade in self._windows:
-                start, share = given, len(fade)
-                with single_precision(), progress.watch(lambda p: self._reach(start + p * share)):  # noqa: B023
-                    with progress.stage(0, 0.4 if extras else 0.9):
-                        parts = {"frames": (found := self.solve(sequence, window)).frames}
-                    for name, end in (("std", 0.65), ("misfit", 0.9)):
-                        if extras and (check := getattr(found, name)):
-                            with progress.stage(end - 0.25, end):
-                                parts[name] = check()
-                self._estimates.append(replace(found, frames=torch.empty(0)))
-                chunk = {name: faders[name].add(part).numpy() for name, part in parts.items()}
-                self._reach(given := given + len(chunk["frames"]))
-                makers[found.stand_in] += given - start
-                if extras and self.times is not None:
-                    chunk["times"] = self.times.ravel()[start:given]
-                yield chunk
+        for number, (found, parts) in enumerate(self._solved(extras)):
+            if number % len(self._windows) == 0:
+                faders = {name: Fader(self._windows) for name in ("frames", "std", "misfit")}
+            self._estimates.append(found)
+            chunk = {name: faders[name].add(part).numpy() for name, part in parts.items()}
+            start, given = given, given + len(chunk["frames"])
+            self._reach(given)
+            makers[found.stand_in] += given - start
+            if extras and self.times is not None:
+                chunk["times"] = self.times.ravel()[start:given]
+            yield chunk
         self._conclude(makers)
 
     def result(self) -> Reconstruction:
@@ -233,6 +235,26 @@ class Job:
             facts.append(f"noise {_in_words(noise)}")
         facts += [f"offset {_in_words(offset)} taken off"] * bool(np.any(offset))
         return "; ".join([", ".join(facts), *self.notes, *self._remarks])
+
+    def _solved(self, extras: bool) -> Iterator[tuple[Estimate, dict[str, Tensor]]]:
+        """Each piece's estimate without its frames, and its arrays by their names."""
+        spans = [window for window, _ in self._windows]
+        pieces = itertools.product(range(len(self.buckets)), spans)
+        while batch := list(itertools.islice(pieces, self._batch)):
+            first, window = batch[0]
+            start = first * self.buckets.shape[1] + window.start
+            share = len(batch) * (window.stop - window.start)
+            with single_precision(), progress.watch(lambda p: self._reach(start + p * share)):  # noqa: B023
+                with progress.stage(0, 0.4 if extras else 0.9):
+                    found = self.solve(batch)
+                parts = [{"frames": each.frames} for each in found]
+                found = [replace(each, frames=torch.empty(0)) for each in found]
+                for name, end in (("std", 0.65), ("misfit", 0.9)) if extras else ():
+                    with progress.stage(end - 0.25, end):
+                        for each, own in zip(found, parts, strict=True):
+                            own |= {name: check()} if (check := getattr(each, name)) else {}
+            while found:  # Nothing here keeps a piece's arrays once they have been given.
+                yield found.pop(0), parts.pop(0)
 
     def _noise_and_offset(self) -> tuple[Any, Any]:
         """Each is a number, or an array with one for each channel."""
