@@ -5,12 +5,13 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/dynghost demo
 
+# The tests' arrays are too small to share among threads, so each core runs tests of its own.
 test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=worksteal
 
 # Strict: a broken link or docstring fails it. docs/conf.py fills build/manual.
 docs: .venv/installed
