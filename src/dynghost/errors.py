@@ -9,6 +9,8 @@ T = TypeVar("T")
 
 MAX_VALUES = 2**31
 """The most values in one array: 8 GiB of float32."""
+_SURELY_THERE = 0.25
+"""GB: PyTorch alone takes as much."""
 
 
 class InputError(ValueError):
@@ -82,10 +84,11 @@ def check_size(what: str, shape: Sequence[int], way_out: str) -> None:
 
 def check_memory(what: str, shape: Sequence[int], each: float, way_out: str) -> None:
     """Refuse a job that needs `each` bytes for every value, if the machine has fewer."""
+    if (needed := math.prod(shape) * each / 1e9) < _SURELY_THERE:
+        return
     import psutil
 
-    needed, total = math.prod(shape) * each / 1e9, psutil.virtual_memory().total / 1e9
-    if needed > total:
+    if needed > (total := psutil.virtual_memory().total / 1e9):
         raise InputError(
             f"{what}: {dimensions(shape)} values need about {needed:.3g} GB, past this machine's "
             f"limit of {total:.3g} GB; {way_out}"

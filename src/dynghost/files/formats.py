@@ -5,15 +5,22 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from dynghost.errors import InputError
-from dynghost.files import binary, labview, matlab, stacks, text
+from dynghost.files import binary, labview, stacks, text
 from dynghost.files.access import STILL_SUFFIXES, TIFF_SUFFIXES, reading
 from dynghost.files.variables import Hints, Variable
+
+
+def _read_mat(path: Path, hints: Hints) -> Iterable[Variable]:
+    from dynghost.files.matlab import read_mat  # Its libraries are slow to load.
+
+    return read_mat(path, hints)
+
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 READERS: Mapping[str, Callable[[Path, Hints], Iterable[Variable]]] = {
     ".npy": binary.read_npy,
     ".npz": binary.read_npz,
-    ".mat": matlab.read_mat,
+    ".mat": _read_mat,
     ".h5": binary.read_hdf5,
     ".hdf5": binary.read_hdf5,
     ".tdms": labview.read_tdms,

@@ -9,21 +9,26 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import h5py
+if TYPE_CHECKING:
+    import h5py
 
 
 @contextmanager
-def open_hdf5(path: Path) -> Iterator[h5py.File]:
+def open_hdf5(path: Path) -> Iterator["h5py.File"]:
     """The file for reading, whoever else has it open."""
+    import h5py
+
     with path.open("rb") as stream, h5py.File(stream, "r") as file:
         yield file
 
 
 @contextmanager
-def create_hdf5(path: Path) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
+def create_hdf5(path: Path) -> Iterator[tuple["h5py.File", Callable[[], None]]]:
     """A new file, and a check that raises if a write has failed. The end checks too."""
+    import h5py
+
     with _HeldErrors(path, "w+") as stream:
         try:
             with h5py.File(stream, "w") as file:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from dynghost.errors import InputError, choose
 from dynghost.files.access import TIFF_SUFFIXES, list_stills, reading
@@ -89,6 +88,8 @@ def _tags(hints: Hints) -> bool:
 
 
 def _patterns_in(file: Path, hints: Hints) -> Array:
+    from PIL import Image
+
     if hints.bits == 24 or (hints.bits is None and file.suffix.lower() == ".bmp"):
         with reading(file, f"a {file.suffix} file"), Image.open(file) as image:
             colours = np.asarray(image)[..., :3] if image.mode in ("RGB", "RGBA") else None

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import numpy as np
-from charset_normalizer import from_bytes
 
 from dynghost.errors import InputError, choose
 from dynghost.files.cells import (
@@ -68,6 +67,8 @@ def decoded(path: Path) -> str:
 
 def encoding_of(path: Path, data: bytes) -> str:
     """From all of a file's bytes, or its first."""
+    from charset_normalizer import from_bytes
+
     encodings = ["utf_8", "utf_16", "cp1252"]
     found = from_bytes(data, cp_isolation=encodings, threshold=10).best()
     if found is None:

@@ -5,9 +5,8 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import h5py
 import numpy as np
 
 from dynghost.detectors import Analog, Detector
@@ -21,6 +20,9 @@ from dynghost.files.measurements import may_be_measured
 from dynghost.patterns import Schedule, load_patterns
 from dynghost.patterns.orders import Ordering
 from dynghost.patterns.specs import from_spec, order_file
+
+if TYPE_CHECKING:
+    import h5py
 
 FORMAT = "dynghost recording"
 FORMAT_VERSION = 4
@@ -129,7 +131,7 @@ class Recording:
             if self.truth is not None:
                 _write_images(file, "truth", self.truth, 3 if self.axis else 2)
 
-    def write_rig(self, file: h5py.File) -> None:
+    def write_rig(self, file: "h5py.File") -> None:
         """Put all but the buckets and the truth into a new file.
 
         Args:
@@ -211,12 +213,12 @@ def is_recording(path: Path) -> bool:
         return bool(file.attrs.get("format") == FORMAT)
 
 
-def _write_images(file: h5py.File, name: str, images: Array, axes: int = 2) -> None:
+def _write_images(file: "h5py.File", name: str, images: Array, axes: int = 2) -> None:
     one = (1,) * (images.ndim - axes) + images.shape[-axes:]
     file.create_dataset(name, data=images, chunks=one, fletcher32=True)
 
 
-def _read(path: Path, dataset: h5py.Dataset, rows: int | None = None) -> Array:
+def _read(path: Path, dataset: "h5py.Dataset", rows: int | None = None) -> Array:
     """Its first `rows`, or all, once its header shows that they fit in memory."""
     check_size(str(path), dataset.shape, "split it into parts")
     return dataset[:rows]

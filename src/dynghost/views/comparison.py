@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from dynghost.errors import InputError
 from dynghost.files.access import reading
 from dynghost.files.arrays import Array, is_path
+from dynghost.files.hdf5 import open_hdf5
 from dynghost.files.looks import Look
 from dynghost.methods.models import SHIPPED
 from dynghost.methods.own import by_title, is_own, method_name
@@ -67,7 +67,7 @@ def is_simulated(source: Any) -> bool:
 def _stored(source: Any, read: Callable[[Any, Any], Any]) -> Any:
     """What `read` makes of a recording's truth and settings; None for any other source."""
     if is_path(source) and is_recording(Path(source)):
-        with reading(Path(source), "a recording"), h5py.File(source, "r") as file:
+        with reading(Path(source), "a recording"), open_hdf5(Path(source)) as file:
             return read(file.get("truth"), json.loads(file.attrs["settings"]))
     return read(source.truth, source.settings) if isinstance(source, Recording) else None
 

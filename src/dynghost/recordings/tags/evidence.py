@@ -1,7 +1,6 @@
 """What the values of a table say about whether they are stamps, where its names don't."""
 
 import numpy as np
-from scipy.special import ndtri
 
 from dynghost.files.variables import Array
 from dynghost.recordings.tags.survey import Survey, keep_apart, unevenness
@@ -58,6 +57,8 @@ def has_own_pace(survey: Survey) -> bool:
 
 def _is_bell_shaped(values: Array) -> bool:
     """Sorted buckets crowd around their mean, while stamps spread over the whole run."""
+    from scipy.special import ndtri
+
     ranks, values = (np.arange(len(values)) + 0.5) / len(values), values - values[0]
     bell, flat = (1 - np.corrcoef(values, shape)[0, 1] for shape in (ndtri(ranks), ranks))
     return bool(bell < min(0.6 * flat, _NORMAL / len(values)))
