@@ -98,7 +98,7 @@ class Independent(System):
 
     @cached_property
     def _patterns(self) -> tuple[PatternSet, Tensor]:
-        numbers, places = self.data.numbers.unique(return_inverse=True)
+        numbers, places = self.data.distinct
         return self.rig.select(numbers), places.where(self.data.seen, -1).flatten()
 
     @cached_property

@@ -9,8 +9,11 @@ from torch import Tensor
 from dynghost.inference.blocks import Independent
 from dynghost.inference.cholesky import Cholesky
 from dynghost.inference.fitting import fit_space
+from dynghost.inference.kronecker import Kronecker
 from dynghost.inference.likelihood import Likelihood, in_space
 from dynghost.inference.posterior import Posterior
+from dynghost.inference.solver import System
+from dynghost.model.cache import digest
 from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.measurements import Measurements
 from dynghost.model.prior import Prior
@@ -21,16 +24,22 @@ _STRETCH = 8
 _EVIDENCE, _PLAIN = 13.0, 40.0
 """In −2 log p: what the buckets' own order must gain over shuffles, and what needs no shuffle."""
 _SHUFFLES, _POINTS, _FEWEST = 3, 6, 24
+_GLANCE = 256
+"""Buckets that are enough to show a plain order."""
 _GLITCH = 7.0
 """In the usual held-out error of a bucket's frame and of its pattern."""
 
 
 def ordinary(rig: Rig, data: Measurements) -> Tensor:
     """The places in a frame that never have a pattern whose total stands out, as all-on does."""
-    numbers, places = data.numbers.unique(return_inverse=True)
-    totals = rig.select(numbers).totals
-    away = (totals - totals.median()).abs()
-    return (away <= 10 * away.median() + 1e-4 * away.max())[places].all(0).nonzero()[:, 0]
+
+    def make() -> Tensor:
+        numbers, places = data.distinct
+        totals = rig.select(numbers).totals
+        away = (totals - totals.median()).abs()
+        return (away <= 10 * away.median() + 1e-4 * away.max())[places].all(0).nonzero()[:, 0]
+
+    return rig.cache(("ordinary", digest(data.numbers[: 1 if data.one_set else None])), make)
 
 
 def blank_stretches(posterior: Posterior) -> list[Doubt]:
@@ -49,7 +58,8 @@ def holds_picture(rig: Rig, data: Measurements, prior: Prior) -> bool:
 
     They may be so under a smooth scene, or under a few bright points.
     """
-    data = data.select(slice(None), ordinary(rig, data))
+    if len(columns := ordinary(rig, data)) < data.count:
+        data = data.select(slice(None), columns)
     # A handful of buckets can't show an order, and equal ones have none.
     if data.seen.sum() < _FEWEST or not data.values.diff().nan_to_num().any():
         return True
@@ -111,7 +121,9 @@ def glitches(posterior: Posterior) -> list[Doubt]:
 
 def _plainly_ordered(rig: Rig, frame: Measurements, prior: Prior) -> bool:
     """True if the fitted prior explains one frame far better than unordered numbers do."""
-    frame = frame.select(slice(None), frame.seen[0].nonzero()[: None if rig.coherent else 256, 0])
+    if frame.lost or (frame.count > _GLANCE and not rig.coherent):
+        columns = frame.seen[0].nonzero()[: None if rig.coherent else _GLANCE, 0]
+        frame = frame.select(slice(None), columns)
     if frame.count < _FEWEST or not (variance := float(frame.values.var(correction=0))):
         return False
     totals = rig.select(frame.numbers[0], not rig.coherent).totals
@@ -119,7 +131,9 @@ def _plainly_ordered(rig: Rig, frame: Measurements, prior: Prior) -> bool:
         frame = frame.with_values(
             frame.values - (frame.values @ totals)[..., None] * totals / power
         )
-    solver = Independent(rig, frame) if rig.coherent else Cholesky(rig, frame, False, True)
+    solver: System = Independent(rig, frame) if rig.coherent else Cholesky(rig, frame, False, True)
+    if not rig.coherent and frame.count == rig.schedule.length and frame.unevenness < 1e-6:
+        solver = Kronecker(rig, frame)  # The fit has made these eigenvectors.
     likelihood = Likelihood([solver], None)
     return likelihood(prior) + _PLAIN < frame.count * (1 + math.log(variance))
 

@@ -30,7 +30,7 @@ def choose_solver(rig: Rig, data: Measurements, prior: Prior, sequential: bool) 
     """The quickest for these measurements. It is shared by all of the same layout."""
 
     def make() -> Solver:
-        if not sequential and has_eigenvectors(rig, data) and data.lost <= _LOST:
+        if not sequential and has_eigenvectors(rig, data) and _burden(data) <= _LOST:
             return Kronecker(rig, data)
         if data.seen.numel() - data.lost <= _FACTORED * min(1, 16 / len(data)):
             return Cholesky(rig, data, sequential)
@@ -39,12 +39,15 @@ def choose_solver(rig: Rig, data: Measurements, prior: Prior, sequential: bool) 
         in_modes = InModes(rig, data, sequential)
         return in_modes if in_modes.suits(prior) else InBuckets(rig, data, sequential)
 
-    # In this order no rounding tells one window from the next.
-    times = (data.frame_times - data.frame_times[0])[:, None] + data.delays * sequential
-    key = "solver", sequential, digest(data.numbers, times, data.seen, data.weights)
+    key = "solver", data.layout, sequential and digest(data.delays)
     if not sequential and has_eigenvectors(rig, data):
-        return rig.cache(key, make, 2**18 + data.lost**2)
+        return rig.cache(key, make, 2**18 + data.lost * (data.count + _burden(data)))
     return rig.cache((key, prior), make, min(2**23, 3 * data.seen.numel() ** 2))
+
+
+def _burden(data: Measurements) -> int:
+    """The lost buckets, of which those that every frame lacks cost a Kronecker solve far less."""
+    return data.lost // min(4, len(data)) if data.lost_throughout else data.lost
 
 
 def has_eigenvectors(rig: Rig, data: Measurements) -> bool:
@@ -59,7 +62,7 @@ def misses_coarse(rig: Rig, data: Measurements) -> bool:
     """True if most frames are blind to the scene's level, as parts of one long list may be."""
     if data.one_set or not rig.coherent:
         return False
-    numbers, places = data.numbers.unique(return_inverse=True)
+    numbers, places = data.distinct
     levels = rig.select(numbers).totals.abs()[places].amax(1)
     return bool((levels > levels.max() / 2).double().mean() < 0.6)
 
@@ -67,7 +70,7 @@ def misses_coarse(rig: Rig, data: Measurements) -> bool:
 def window_size(rig: Rig, data: Measurements, sequential: bool) -> tuple[int, int]:
     """How many frames to solve together, and by how many such windows overlap."""
     if not sequential and has_eigenvectors(rig, data):
-        length = min(32, _LOST * len(data) * 9 // (10 * data.lost + 1))
+        length = min(32, _LOST * len(data) * 9 // (10 * _burden(data) + 1))
         if length >= min(4, len(data)):
             return length, length // 2
     if sequential and rig.rough and has_eigenvectors(rig, data):

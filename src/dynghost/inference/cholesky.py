@@ -53,7 +53,7 @@ class Cholesky(Solver):
     @cached_property
     def _patterns(self) -> tuple[PatternSet, Tensor]:
         """Those that were shown, and each seen bucket's place among them."""
-        numbers, places = self.data.numbers.unique(return_inverse=True)
+        numbers, places = self.data.distinct
         return self.rig.select(numbers, self.sample), places[self.data.seen]
 
     @cached_property

@@ -3,14 +3,15 @@
 import math
 
 import torch
+from torch import Tensor
 
 from dynghost.inference import likelihood as samples
-from dynghost.inference.choice import choose_solver, misses_coarse, window_size
+from dynghost.inference.choice import choose_solver, has_eigenvectors, misses_coarse, window_size
 from dynghost.inference.iterative import Iterative
 from dynghost.inference.kronecker import Kronecker
 from dynghost.inference.likelihood import GRID, SAMPLE, Fit, Likelihood, moved
 from dynghost.inference.noise import noise_ceiling
-from dynghost.inference.solver import System
+from dynghost.inference.solver import Solution, System
 from dynghost.inference.timing import ripples, slope
 from dynghost.model.measurements import Measurements
 from dynghost.model.prior import Prior
@@ -26,28 +27,39 @@ _HINT, _SURE, _SURE_IF_COMPLETE = 3.0, 4.0, 6.0
 """For an offset, in standard errors. Under a complete set it is one pixel, which may be odd."""
 
 
-def fit_sequence(rig: Rig, data: Measurements, timing: str, offset: bool = True) -> Fit:
+def fit_sequence(
+    rig: Rig, data: Measurements, timing: str, offset: bool = True
+) -> tuple[Fit, Solution | None]:
     """By marginal likelihood. `timing` is "frozen", "sequential" or "auto".
 
     An offset passes for noise or detail in the first fit, so the two are found in turn.
+
+    Returns:
+        The fit, and the exact solution under it if the search had prepared that.
     """
     if not data.light().any():
-        return Fit(Prior(), (data.noise or 0) / rig.noise(Prior()))
-    plain, solver = _fit_prior(rig, data, timing)
+        return Fit(Prior(), (data.noise or 0) / rig.noise(Prior())), None
+    plain, likelihood = _fit_prior(rig, data, timing)
+    solver = first = likelihood.solvers[0]
     if data.at_most and _has_less_noise(rig, data, plain, solver):
-        return fit_sequence(rig, data.without_noise(), timing, offset)._replace(less_noise=True)
+        found, solution = fit_sequence(rig, data.without_noise(), timing, offset)
+        return found._replace(less_noise=True), solution
     found, error = plain, math.inf
     for attempt in range(5 * offset):
         more, error = _offset(solver, found)
         if not abs(more) > (1 if attempt else _HINT) * error:
             break
         total = found.offset + more
-        found, solver = _fit_prior(rig, data.with_values(data.values - total), timing)
-        found = found._replace(offset=total)
+        found, again = _fit_prior(rig, data.with_values(data.values - total), timing)
+        found, solver = found._replace(offset=total), again.solvers[0]
     sure = _SURE_IF_COMPLETE if data.count >= math.prod(rig.shape) else _SURE
     # Pairs leave a little, where their two arms differ. If it is nearly all, it is a corner pixel.
     little = not rig.schedule.differenced or 2 * found.offset**2 < data.values.square().nanmean()
-    return found if little and abs(found.offset) > sure * error else plain
+    if little and abs(found.offset) > sure * error:
+        return found, None
+    whole = isinstance(first, Kronecker) and first.data is data and not first.sample
+    exact = whole and not plain.sequential and has_eigenvectors(rig, data)
+    return plain, likelihood.solutions(plain.prior)[0] if exact else None
 
 
 def _has_less_noise(rig: Rig, data: Measurements, fit: Fit, sample: System) -> bool:
@@ -71,8 +83,8 @@ def fit_space(likelihood: Likelihood, shorten: bool = False) -> Prior:
     return likelihood.climb(moved(prior, "length", int(shorten)), noise=1)
 
 
-def _fit_prior(rig: Rig, data: Measurements, timing: str) -> tuple[Fit, System]:
-    """Also the solver of the sample that it was fitted on."""
+def _fit_prior(rig: Rig, data: Measurements, timing: str) -> tuple[Fit, Likelihood]:
+    """Also the likelihood of the sample that it was fitted on."""
     ceiling = noise_ceiling(rig, data) if data.noise is None else None
     if ceiling is not None and ceiling.reached:
         data = data.with_noise(ceiling.variance)
@@ -109,10 +121,10 @@ def _fit_prior(rig: Rig, data: Measurements, timing: str) -> tuple[Fit, System]:
             found = found._replace(prior=prior if not rig.coherent else found.prior)
     if ceiling is not None and not ceiling.reached:
         if found.amplitude * rig.noise(found.prior) > ceiling.variance:
-            found, solver = _fit_prior(rig, data.with_noise(ceiling.variance / 1.5), timing)
-            return found._replace(noise_seen=False), solver
+            found, likelihood = _fit_prior(rig, data.with_noise(ceiling.variance / 1.5), timing)
+            return found._replace(noise_seen=False), likelihood
         found = found._replace(hidden_error=ceiling.in_a_pixel * (not found.noise_seen))
-    return found, likelihood.solvers[0]
+    return found, likelihood
 
 
 def _solver(rig: Rig, data: Measurements, fit: Fit) -> System:
@@ -151,7 +163,7 @@ def _sequential(
         # Nothing in a sample of these ties a frame's start to its end, so the frozen fit stays.
         prior = fit.prior._replace(duration=max(fit.prior.duration, 4.0 if len(data) == 1 else 1.0))
         return fit._replace(prior=prior, sequential=True), frozen
-    hint = 0.0 if told else slope(frozen.solvers, fit)
+    hint = 0.0 if told else slope(frozen, fit)
     # A scene that changes within a frame has no rate of change that frames can show.
     fast = (
         data.count >= LONG_LIST and fit.prior.duration <= 1 and fit.prior.noise > GRID["noise"][16]
@@ -177,18 +189,24 @@ def _offset(solver: System, fit: Fit) -> tuple[float, float]:
 
     Where all patterns have the same total light the two can't be told apart: the error is infinite.
     """
-    data, seen = solver.data, solver.data.seen
-    numbers, places = data.numbers.unique(return_inverse=True)
-    totals, ones = solver.rig.select(numbers, solver.sample).totals[places], seen.double()
-    if (power := float(totals[seen].square().sum())) > 0:
-        # Only this part of a constant could not be the scene's level.
-        ones = ones - totals * float(totals[seen].sum()) / power
-    if seen.sum() < 16 or ones[seen].abs().max() < 1e-4:
+    data, rig = solver.data, solver.rig
+
+    def shapes() -> Tensor:
+        """What an offset and the level add to the buckets, (2, T, M); empty if they are alike."""
+        (numbers, places), seen = data.distinct, data.seen
+        totals, ones = rig.select(numbers, solver.sample).totals[places], seen.double()
+        if (power := float(totals[seen].square().sum())) > 0:
+            # Only this part of a constant could not be the scene's level.
+            ones = ones - totals * float(totals[seen].sum()) / power
+        told = seen.sum() >= 16 and ones[seen].abs().max() >= 1e-4
+        return torch.stack([ones, totals])[: 2 * bool(told)]
+
+    if not len(both := rig.cache(("offset", data.layout), shapes)):
         return 0.0, math.inf
-    weights, level = solver.solve(fit.prior, torch.stack([ones, totals])).alpha
-    weights = weights - level * (weights * totals).sum() / (float((level * totals).sum()) or 1)
-    precision = float((weights * ones).sum())
-    if not precision > 0:
+    columns = torch.cat([both, solver.known(data.values).mean(0, keepdim=True)]).flatten(1)
+    products = solver.solve(fit.prior, both).alpha.flatten(1) @ columns.T
+    (precision, shared, along), (_, level, along_level) = products.tolist()
+    share = shared / (level or 1)
+    if not (precision := precision - share * shared) > 0:
         return 0.0, math.inf
-    offset = float((weights * solver.known(data.values).mean(0)).sum()) / precision
-    return offset, math.sqrt(fit.amplitude / precision)
+    return (along - share * along_level) / precision, math.sqrt(fit.amplitude / precision)

@@ -49,7 +49,7 @@ def predicted(rig: Rig, data: Measurements, coefficients: Tensor, sequential: bo
     """The buckets (T, M) that frames give, from their cosine coefficients (T, *modes)."""
     if data.one_set and not sequential:
         return rig.select(data.numbers[0]).operator.forward(coefficients)
-    numbers, places = data.numbers.unique(return_inverse=True)
+    numbers, places = data.distinct
     whole = data.with_values(torch.zeros_like(data.values[:1]))
     exposure = Exposure(rig.select(numbers).operator, places, whole, int(sequential))
     knots = torch.arange(-int(sequential), len(data) + sequential).clamp(0, len(data) - 1)

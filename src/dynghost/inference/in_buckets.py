@@ -9,8 +9,8 @@ from torch import Tensor
 from dynghost.inference import iterative
 from dynghost.inference.blocks import Blocks
 from dynghost.inference.conjugate_gradients import conjugate_gradients
-from dynghost.inference.iterative import Iterative, along_time
-from dynghost.inference.solver import cholesky
+from dynghost.inference.iterative import Iterative
+from dynghost.inference.solver import along_time, cholesky
 from dynghost.model.prior import Prior
 from dynghost.patterns import Fast
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from dynghost.inference import iterative
 from dynghost.inference.conjugate_gradients import conjugate_gradients
-from dynghost.inference.iterative import Iterative, along_time
+from dynghost.inference.iterative import Iterative
+from dynghost.inference.solver import along_time
 from dynghost.model.prior import Prior
 
 

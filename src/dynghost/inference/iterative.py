@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dynghost.inference.solver import Solution, Solver
+from dynghost.inference.solver import Solution, Solver, along_time
 from dynghost.model.exposure import Exposure
 from dynghost.model.prior import Prior
 from dynghost.model.rig import PatternSet
@@ -111,7 +111,7 @@ class Iterative(Solver):
     @cached_property
     def patterns(self) -> tuple[PatternSet, Tensor]:
         """Those that were shown, and each bucket's place among them."""
-        numbers, places = self.data.numbers.unique(return_inverse=True)
+        numbers, places = self.data.distinct
         return self.rig.select(numbers), places
 
     def exposure(self, prior: Prior) -> Exposure:
@@ -128,8 +128,3 @@ class Iterative(Solver):
     def _variances(self, prior: Prior) -> Tensor:
         """Of each time mode of each cosine mode, (K, *modes)."""
         return self._time_modes(prior)[0][:, None, None] * self.rig.spectrum(prior)
-
-
-def along_time(matrix: Tensor, values: Tensor) -> Tensor:
-    """A matrix (J, K) times the second axis of (C, K, H, W)."""
-    return (matrix.to(values.dtype) @ values.flatten(2)).unflatten(2, values.shape[2:])

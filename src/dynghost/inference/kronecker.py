@@ -4,22 +4,22 @@ from collections.abc import Callable, Hashable
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from dynghost.files.arrays import Array
 from dynghost.inference.conjugate_gradients import conjugate_gradients
-from dynghost.inference.solver import Evidence, Solution, Solver, cholesky
-from dynghost.model.exposure import in_groups
+from dynghost.inference.losses import Inverse, Losses, Scattered, Throughout
+from dynghost.inference.solver import Evidence, Solution, Solver, along_time
 from dynghost.model.prior import Prior
 from dynghost.model.rig import PatternSet
+from dynghost.patterns.operator import PIECE
 
 
 class Kronecker(Solver):
     """Q = (K + σ² I)⁻¹ is diagonal in the eigenvectors of the two factors, which are prepared.
 
-    Lost buckets l are a low-rank correction: the inverse for the rest is Q − Q·l Qₗₗ⁻¹ Qₗ·.
-    Under uneven noise that is the preconditioner, and `variance` and the evidence take its mean.
+    Lost buckets are a correction to it. Under uneven noise it is the preconditioner, and
+    `variance` and the evidence take the noise's mean.
     """
 
     @cached_property
@@ -28,84 +28,79 @@ class Kronecker(Solver):
 
     def solve(self, prior: Prior, buckets: Tensor) -> Solution:
         (times, in_time), (values, in_space) = self._axes(prior)
-        correlation, converged = (in_time * times) @ in_time.T, True
+        converged = True
         if self.data.unevenness < 1e-6:
-            alpha = self._invert(prior, self._filled(buckets))
+            alpha = self._invert(prior, self._turned(prior, buckets))
         else:
 
             def apply(alpha: Tensor) -> Tensor:
-                signal = in_time @ (in_time.T @ alpha @ in_space * times.outer(values)) @ in_space.T
+                parts = along_time(in_time.T, alpha) @ in_space * times.outer(values)
+                signal = along_time(in_time, parts) @ in_space.T
                 return self.known(signal + self.noise(prior) * alpha)
 
             alpha, converged = conjugate_gradients(
-                apply, self.known(buckets), lambda residual: self._invert(prior, residual), 1e-4
+                apply, self.known(buckets), lambda left: self._invert(prior, left @ in_space), 1e-4
             )
 
         def mean(frames: slice) -> Tensor:
-            loads = correlation[frames] @ alpha
-            return self.patterns.operator.adjoint(loads) * self.rig.spectrum(prior)
+            loads = along_time((in_time[frames] * times) @ in_time.T, alpha)
+            return self.patterns.operator.adjoint(loads).mul_(self.rig.spectrum(prior))
 
         return Solution(alpha, mean, converged)
 
     def likelihood(self, buckets: Tensor) -> Callable[[Prior], Evidence]:
-        # This runs a hundred times a sequence, on arrays so small that NumPy is the quicker.
+        # This runs fifty times a sequence, on arrays so small that NumPy is the quicker.
         # Not for products, though: its BLAS would wake threads that fight PyTorch's.
-        filled, lost = self._filled(buckets), self.data.lost
+        channels, frames, _ = buckets.shape
+        count, lost = channels * (self.data.seen.numel() - self.data.lost), self.data.lost
+        known: dict[Hashable, tuple[Array, Array, int]] = {}
 
-        by_space: dict[Hashable, Tensor] = {}
-        by_both: dict[Hashable, tuple[Array, Array]] = {}
+        def prepared(prior: Prior) -> tuple[Array, Array, int]:
+            """The buckets' power along K's eigenvectors, its eigenvalues, and their repeats."""
+            parts, values = self._turned(prior, buckets), self.patterns.eigen(prior)[0].numpy()
+            if prior.duration == prior.still == 0:
+                return np.square(parts.numpy()).sum((0, 1)), values, channels * frames
+            times, in_time = prior.time_modes(self.data.frame_times)
+            power = np.square(along_time(in_time.T, parts).numpy()).sum(0)
+            return power, times.numpy()[:, None] * values, channels
 
         def evidence(prior: Prior) -> Evidence:
-            if (key := (prior.in_space, prior.in_time)) not in by_both:
-                (times, in_time), (values, in_space) = self._axes(prior)
-                if key[0] not in by_space:
-                    by_space[key[0]] = filled @ in_space
-                by_both[key] = (
-                    (in_time.T @ by_space[key[0]]).numpy(),
-                    times.numpy()[:, None] * values.numpy(),
-                )
-            parts, signal = by_both[key]
+            if (key := (prior.in_space, prior.in_time)) not in known:
+                known[key] = prepared(prior)
+            power, signal, repeats = known[key]
             total = signal + self.rig.noise(prior)
-            weighted = parts / total
-            quadratic, log_det = float((parts * weighted).sum()), float(np.log(total).sum())
+            quadratic, log_det = float((power / total).sum()), repeats * float(np.log(total).sum())
             if lost:
-                (_, in_time), (_, in_space) = self._axes(prior)
-                factor, (frames, columns) = self._lost_factor(prior), self._lost
-                at_lost = (
-                    (in_time @ torch.from_numpy(weighted))[:, frames] * in_space[columns]
-                ).sum(2)
-                white = torch.linalg.solve_triangular(factor, at_lost.T, upper=False)
+                losses = self._losses(prior)
+                in_time, _, values = losses.inverse
+                white = losses.white(along_time(in_time.T, self._turned(prior, buckets)) * values)
                 quadratic = max(quadratic - float(white.square().sum()), 0)
-                log_det += 2 * float(factor.diagonal().log().sum())
-            return Evidence(quadratic, len(parts) * log_det, len(parts) * (total.size - lost))
+                log_det += 2 * channels * float(losses.factor.diagonal(0, 1, 2).log().sum())
+            return Evidence(quadratic, log_det, count)
 
         return evidence
 
+    def form(self, prior: Prior, buckets: Tensor) -> float:
+        if self.data.unevenness < 1e-6:  # Half the products of a solve.
+            return self.likelihood(buckets)(prior).quadratic
+        return super().form(prior, buckets)
+
     def variance(self, prior: Prior, nodes: int) -> Tensor:
         def make() -> Tensor:
-            (times, in_time), (_, in_space) = self._axes(prior)
-            links, gains = in_space.T @ self.patterns.at_nodes(prior, nodes), in_time * times
-            explained = gains.square() @ self._inverse(prior) @ links.square()
-            if self.data.lost:
-                frames, columns = self._lost
-                for t, gain in enumerate(gains):
-                    at_lost = (in_time * gain @ self._inverse(prior))[frames] * in_space[columns]
-                    explained[t] -= (self._whiten(prior, at_lost) @ links).square().sum(0)
-            return self.unexplained(prior, nodes, explained)
+            (times, in_time), _ = self._axes(prior)
+            links = self.patterns.links(prior, nodes)
+            return self.unexplained(prior, nodes, self._forms(prior, in_time * times, links))
 
         return self.latest("variance", (prior, nodes), make)
 
     def precision(self, prior: Prior) -> Tensor:
-        (_, in_time), (_, in_space) = self._axes(prior)
-        diagonal = in_time.square() @ self._inverse(prior) @ in_space.square().T
-        if self.data.lost:
-            frames, columns = self._lost
-            for t, row in enumerate(self._between_frames(prior)):
-                at_lost = row[frames] * in_space[columns] @ in_space.T
-                diagonal[t] -= self._whiten(prior, at_lost).square().sum(0)
-        # The part of a bucket's variance that is its own noise needn't be the mean's.
-        variance = 1 / diagonal.clamp(min=1e-300) + (self.noise(prior) - self.rig.noise(prior))
-        return self.known(1 / variance)
+        def make() -> Tensor:
+            in_time, in_space, _ = self._inverse(prior)
+            variance = 1 / self._forms(prior, in_time, in_space.T).clamp(min=1e-300)
+            # The part of a bucket's variance that is its own noise needn't be the mean's.
+            return self.known(1 / (variance + (self.noise(prior) - self.rig.noise(prior))))
+
+        return self.latest("precision", prior, make)
 
     def _axes(self, prior: Prior) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
         return self.latest(
@@ -114,24 +109,48 @@ class Kronecker(Solver):
             lambda: (prior.time_modes(self.data.frame_times), self.patterns.eigen(prior)),
         )
 
-    def _inverse(self, prior: Prior) -> Tensor:
-        """Q's eigenvalues, (T, M)."""
-        (times, _), (values, _) = self._axes(prior)
-        return self.latest("Q", prior, lambda: 1 / (times.outer(values) + self.rig.noise(prior)))
+    def _inverse(self, prior: Prior) -> Inverse:
+        def make() -> Inverse:
+            (times, in_time), (values, in_space) = self._axes(prior)
+            total = times.outer(values).add_(self.rig.noise(prior))
+            return Inverse(in_time, in_space, total.reciprocal_())
 
-    def _invert(self, prior: Prior, buckets: Tensor) -> Tensor:
-        (_, in_time), (_, in_space) = self._axes(prior)
+        return self.latest("Q", prior, make)
 
-        def times_q(values: Tensor) -> Tensor:
-            return in_time @ (in_time.T @ values @ in_space * self._inverse(prior)) @ in_space.T
+    def _losses(self, prior: Prior) -> Losses:
+        kind = Throughout if self.data.lost_throughout else Scattered
+        return self.latest("lost", prior, lambda: kind(self._inverse(prior), *self._lost))
 
-        alpha = times_q(buckets)
-        if not self.data.lost:
-            return alpha
-        # Give the lost buckets the values that the others predict: then their α is 0.
-        change, lost = torch.zeros_like(alpha), ~self.data.seen
-        change[:, lost] = torch.cholesky_solve(alpha[:, lost].T, self._lost_factor(prior)).T
-        return self.known(times_q(buckets - change))
+    @cached_property
+    def _lost(self) -> tuple[Tensor, Tensor]:
+        columns = (~self.data.seen.all(0)).nonzero()[:, 0]
+        return columns, ~self.data.seen[:, columns]
+
+    def _turned(self, prior: Prior, buckets: Tensor) -> Tensor:
+        """In the eigenvectors in space. Those of `data` itself are asked for again and again."""
+        own = self._own if buckets is self.data.values else {}
+        if prior.in_space not in own:
+            own[prior.in_space] = self._filled(buckets) @ self.patterns.eigen(prior)[1]
+        return own[prior.in_space]
+
+    @cached_property
+    def _own(self) -> dict[Hashable, Tensor]:
+        return {}
+
+    def _invert(self, prior: Prior, turned: Tensor) -> Tensor:
+        in_time, in_space, values = self._inverse(prior)
+        parts = along_time(in_time.T, turned)
+        if self.data.lost:  # With the values that the others predict, the lost buckets' α is 0.
+            parts -= self._losses(prior).surplus(parts * values)
+        return self.known(along_time(in_time, parts.mul_(values)) @ in_space.T)
+
+    def _forms(self, prior: Prior, gains: Tensor, links: Tensor) -> Tensor:
+        """xᵀ (K + σ² I)⁻¹ x, (F, N), for each x that is a row (F, T) times a column (M, N)."""
+        weights, step = gains.square() @ self._inverse(prior).values, PIECE // links.shape[1] + 1
+        forms = weights.new_zeros(len(gains), links.shape[1])
+        for start in range(0, len(links), step):
+            forms.addmm_(weights[:, start : start + step], links[start : start + step].square())
+        return forms - self._losses(prior).hidden(gains, links) if self.data.lost else forms
 
     def _filled(self, buckets: Tensor) -> Tensor:
         """Any values will do for the lost ones; likely ones lose fewer digits."""
@@ -140,33 +159,3 @@ class Kronecker(Solver):
         known = self.known(buckets)
         means = known.sum(1, keepdim=True) / self.data.seen.sum(0).clamp(min=1)
         return known.where(self.data.seen, means)
-
-    @cached_property
-    def _lost(self) -> tuple[Tensor, ...]:
-        """The frame and the column of each."""
-        return (~self.data.seen).nonzero(as_tuple=True)
-
-    @cached_property
-    def _lost_by_frame(self) -> tuple[Tensor, Tensor]:
-        places, present = in_groups(self._lost[0], len(self.data))
-        return self._lost[1][places], present
-
-    def _between_frames(self, prior: Prior) -> Tensor:
-        """Q between two frames, for each eigenvector in space: (T, T, M)."""
-        in_time = self._axes(prior)[0][1]
-        return (in_time[:, None] * in_time) @ self._inverse(prior)
-
-    def _lost_factor(self, prior: Prior) -> Tensor:
-        """The Cholesky factor of Qₗₗ."""
-
-        def make() -> Tensor:
-            in_space, (frames, columns) = self._axes(prior)[1][1], self._lost
-            padded, present = self._lost_by_frame
-            right = self._between_frames(prior)[:, frames] * in_space[columns]
-            return cholesky((in_space[padded] @ right.mT)[present])
-
-        return self.latest("lost", prior, make)
-
-    def _whiten(self, prior: Prior, rows: Tensor) -> Tensor:
-        white: Tensor = torch.linalg.solve_triangular(self._lost_factor(prior), rows, upper=False)
-        return white

@@ -12,7 +12,7 @@ from dynghost.inference.blocks import Independent
 from dynghost.inference.choice import has_eigenvectors
 from dynghost.inference.cholesky import Cholesky
 from dynghost.inference.kronecker import Kronecker
-from dynghost.inference.solver import System
+from dynghost.inference.solver import Solution, System
 from dynghost.model.measurements import Measurements
 from dynghost.model.prior import Prior
 from dynghost.model.rig import Rig
@@ -65,13 +65,16 @@ class Likelihood:
         self.solvers, self.rig, self.noise = solvers, solvers[0].rig, noise
         self._parts = [solver.likelihood(solver.data.values) for solver in solvers]
         self._known: dict[Prior, tuple[float, float]] = {}
+        self._solutions: dict[Prior, list[Solution]] = {}
 
     def __call__(self, prior: Prior) -> float:
         if prior not in self._known:
             if prior.smoothness < 0 and self.rig.modes != self.rig.shape:
                 return math.inf  # Nearly all of such a scene would be in modes that nothing sees.
-            parts = zip(*(part(prior) for part in self._parts), strict=True)
-            quadratic, log_det, count = map(sum, parts)
+            quadratic = log_det = count = 0.0
+            for part in self._parts:
+                own = part(prior)
+                quadratic, log_det, count = quadratic + own[0], log_det + own[1], count + own[2]
             amplitude = max(quadratic / max(count, 1), 1e-300)
             if self.noise is not None:
                 told = max(self.noise / self.rig.noise(prior), 1e-300)
@@ -89,18 +92,25 @@ class Likelihood:
         cost, sequential = self(prior), self.solvers[0].sequential
         return Fit(prior, self._known[prior][1], sequential, cost=cost)
 
+    def solutions(self, prior: Prior) -> list[Solution]:
+        """Of each solver's own buckets."""
+        if prior not in self._solutions:
+            self._solutions[prior] = [each.solve(prior, each.data.values) for each in self.solvers]
+        return self._solutions[prior]
+
     def scan_noise(self, prior: Prior, step: int = 16) -> Prior:
         return min((prior._replace(noise=noise) for noise in GRID["noise"][::step]), key=self)
 
     def climb(self, prior: Prior, **steps: int) -> Prior:
         """Walk along each named axis of `GRID` in steps of its size, until none gains."""
+        cost = self(prior)
         while True:
             start = prior
             for name, size in steps.items():
                 for step in (size, -size):
                     # The margin keeps rounding from deciding between equals.
-                    while self(other := moved(prior, name, step)) < self(prior) - 0.05:
-                        prior = other
+                    while self(other := moved(prior, name, step)) < cost - 0.05:
+                        prior, cost = other, self(other)
             if prior == start:
                 return prior
 

@@ -45,7 +45,11 @@ class Posterior:
     def fitted(cls, rig: Rig, data: Measurements, timing: str, offset: bool = True) -> "Posterior":
         """Under the likeliest fit. The arguments are those of `fit_sequence`."""
         with progress.stage(0, 0):
-            found = cls(rig, data, fit_sequence(rig, data, timing, offset))
+            fit, solution = fit_sequence(rig, data, timing, offset)
+        found = cls(rig, data, fit)
+        if solution and len(found._cover) == 1:
+            found._solutions[0] = solution
+            return found
         for attempt in range(_ATTEMPTS):
             with progress.stage(1 - 0.5**attempt, 1 - 0.5 ** (attempt + 1)):
                 fit = found._rescored(timing if attempt == 0 else "")
@@ -82,7 +86,7 @@ class Posterior:
     def std(self, frames: slice = slice(None)) -> Tensor:
         """(T, H, W)."""
         std = self.variance(self.nodes)[frames].sqrt().float()
-        return from_nodes(std, self.rig.shape) + (0 if self.data.seen.any() else math.inf)
+        return from_nodes(std, self.rig.shape).add_(0 if self.data.seen.any() else math.inf)
 
     @cached_property
     def alpha(self) -> Tensor:

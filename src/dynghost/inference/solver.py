@@ -58,6 +58,10 @@ class System(ABC):
         """The evidence of these buckets under any prior. Iterative solvers have none."""
         raise NotImplementedError
 
+    def form(self, prior: Prior, buckets: Tensor) -> float:
+        """bᵀ (K + Σ)⁻¹ b."""
+        return float((self.solve(prior, buckets).alpha * self.known(buckets)).sum())
+
     def noise(self, prior: Prior) -> Tensor:
         """The diagonal of Σ, (T, M)."""
         return self.rig.noise(prior) * self.data.weights
@@ -89,6 +93,14 @@ class Solver(System):
         """The prior variance at the nodes, less `explained` (T, nodes²)."""
         before = self.rig.prior_at_nodes(prior, nodes)
         return (before - explained.unflatten(1, before.shape)).maximum(1e-14 * before)
+
+
+def along_time(matrix: Tensor, values: Tensor) -> Tensor:
+    """A matrix (J, K) times the second axis of (C, K, ...)."""
+    channels, count, *rest = values.shape
+    # One channel makes it a plain product, which starts far sooner than a batch of them.
+    rows = values.reshape(count, -1) if channels == 1 else values.flatten(2)
+    return (matrix.to(values.dtype) @ rows).view(channels, matrix.shape[0], *rest)
 
 
 def cholesky(matrix: Tensor) -> Tensor:

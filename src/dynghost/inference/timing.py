@@ -1,15 +1,14 @@
 """Does the scene move while a frame's patterns are shown? Two quick tests of a frozen fit."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from dynghost.inference.choice import choose_solver
-from dynghost.inference.likelihood import Fit
-from dynghost.inference.solver import Solution, System
+from dynghost.inference.likelihood import Fit, Likelihood
+from dynghost.inference.solver import Solution, System, along_time
 from dynghost.model import motion
+from dynghost.model.cache import digest
 from dynghost.model.measurements import Measurements
 from dynghost.model.prior import Prior
 from dynghost.model.rig import Rig
@@ -24,7 +23,9 @@ def drift(system: System, prior: Prior, solution: Solution) -> Tensor:
     data = system.data
 
     def rate(values: Tensor) -> Tensor:
-        return torch.gradient(values, spacing=(data.frame_times.to(values),), dim=1)[0]
+        times = data.frame_times - data.frame_times[0]
+        matrix = system.rig.cache(("rates", digest(times)), lambda: _differences(times))
+        return along_time(matrix, values)
 
     if data.one_set and not data.lost:
         return rate(data.values - system.noise(prior) * solution.alpha) * data.delays
@@ -32,17 +33,24 @@ def drift(system: System, prior: Prior, solution: Solution) -> Tensor:
     return system.known(sampling.forward(rate(solution.mean(slice(None))).float()) * data.delays)
 
 
-def slope(systems: Sequence[System], frozen: Fit) -> float:
+def _differences(times: Tensor) -> Tensor:
+    """The matrix that gives the rates of change of values at these times, (T, T)."""
+    return torch.gradient(torch.ones_like(times).diag(), spacing=(times,), dim=0)[0]
+
+
+def slope(likelihood: Likelihood, frozen: Fit) -> float:
     """Of the buckets against their `drift`, by generalised least squares.
 
     It is 1 under sequential timing and 0 under frozen; also 0 unless it is 3 standard errors.
     """
-    prior, along, across = frozen.prior, 0.0, 0.0
-    for system in (each for each in systems if len(each.data) > 1):
-        change = drift(system, prior, solution := system.solve(prior, system.data.values))
+    prior, along, changes = frozen.prior, 0.0, []
+    if len(likelihood.solvers[0].data) < 2:
+        return 0.0
+    for system, solution in zip(likelihood.solvers, likelihood.solutions(prior), strict=True):
+        changes.append((system, change := drift(system, prior, solution)))
         along += float((solution.alpha * change).sum())
-        across += float((system.solve(prior, change).alpha * change).sum())
-    return along / across if along > 0 and along**2 > 9 * frozen.amplitude * across > 0 else 0.0
+    across = sum(system.form(prior, change) for system, change in changes if along > 0)
+    return along / across if along**2 > 9 * frozen.amplitude * across > 0 else 0.0
 
 
 def ripples(rig: Rig, data: Measurements, prior: Prior) -> bool:

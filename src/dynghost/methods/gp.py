@@ -85,7 +85,9 @@ class GaussianProcess(Method):
 
     def brightness(self, data: Measurements) -> list[float]:
         """Of each frame, as far as its patterns let frames be compared; NaN where they don't."""
-        levels, period = data.light().where(data.seen.any(1), math.nan), self.schedule.sets
+        levels, period = data.light(), self.schedule.sets
+        if data.lost:
+            levels = levels.where(data.seen.any(1), math.nan)
         if self.rig.coherent and period > 1:  # Only a pattern that sees the level can tell it.
             totals = self.schedule.operator.totals.abs()
             told = ((totals[data.numbers] > totals.max() / 2) & data.seen).any(1)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dynghost.detectors import Readings
+from dynghost.model.cache import digest
 from dynghost.patterns import Schedule
 from dynghost.patterns.schedule import delays
 
@@ -61,7 +62,7 @@ class Measurements:
         )
 
     def __len__(self) -> int:
-        return len(self.numbers)
+        return self.numbers.shape[0]
 
     @property
     def count(self) -> int:
@@ -76,6 +77,27 @@ class Measurements:
     @cached_property
     def lost(self) -> int:
         return self.seen.numel() - int(np.count_nonzero(self.seen.numpy()))
+
+    @cached_property
+    def lost_throughout(self) -> bool:
+        """True if some buckets are lost, and in every frame at the same places."""
+        return self.lost > 0 and bool((self.seen == self.seen[0]).all())
+
+    @cached_property
+    def distinct(self) -> tuple[Tensor, Tensor]:
+        """The patterns that were shown, in rising order, and each bucket's place there: (T, M)."""
+        numbers, places = self.numbers[: 1 if self.one_set else None].unique(return_inverse=True)
+        return numbers, places.expand_as(self.numbers)
+
+    @cached_property
+    def layout(self) -> tuple[int, ...]:
+        """A key for the patterns, the frames' spacing, the losses and the noise's weights."""
+        return digest(
+            self.numbers[: 1 if self.one_set else None],
+            self.frame_times - self.frame_times[0],
+            *[self.seen] * (self.lost > 0),
+            *([self.weights] if self.noise else []),
+        )
 
     @cached_property
     def one_set(self) -> bool:
@@ -137,8 +159,9 @@ class Measurements:
 
     def light(self) -> Tensor:
         """The RMS bucket of each frame, (T,); 0 where all are lost."""
-        squares = np.nansum(self.values.numpy() ** 2, (0, 2)) / len(self.values)
-        return torch.from_numpy(np.sqrt(squares / np.maximum(self.seen.numpy().sum(1), 1)))
+        values, counts = self.values.numpy(), np.maximum(self.seen.numpy().sum(1), 1)
+        squares = np.fmax(np.square(values), 0).sum((0, 2))  # `fmax` passes over NaN.
+        return torch.from_numpy(np.sqrt(squares / len(values) / counts))
 
     def brightest(self, frames: int) -> "Measurements":
         """Up to this many frames, around the brightest."""

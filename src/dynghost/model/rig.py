@@ -12,8 +12,9 @@ from dynghost.model.prior import Prior
 from dynghost.patterns import Dense, Fast, Operator, Schedule
 from dynghost.patterns.drawn import Drawn
 from dynghost.patterns.grids import Shape, cosines
+from dynghost.patterns.operator import PIECE
 
-_MIN_MODES = 64
+_MIN_MODES, _MARGIN = 64, 1.25
 _SKETCHED_MODES = 2048
 
 
@@ -35,15 +36,14 @@ class Rig:
         if isinstance(operator, Fast):
             self.operator: Operator = operator.transformed(*bases)
         else:
-            typical = operator.typical.patterns
-            bases = [b[:k] for b, k in zip(bases, _bandwidth(typical), strict=True)]
-            light = torch.linalg.vector_norm(typical, dim=0)
+            down, across = bases = [b[:k] for b, k in zip(bases, _bandwidth(operator), strict=True)]
+            light = operator.mean_square().sqrt()
             self.partly_lit = bool((light < 0.05 * light.mean()).float().mean() > 0.05)
-            exact = operator.count * len(bases[0]) * len(bases[1]) <= 2**24
+            exact = operator.count * len(down) * len(across) <= 2**24
 
             def transformed(patterns: Operator) -> Dense:
-                parts = (bases[0] @ (p @ bases[1].T) for p in patterns.blocks(torch.float64))
-                return Dense(torch.cat([part if exact else part.float() for part in parts]))
+                dtype = torch.float64 if exact else torch.float32
+                return Dense.between(down, Dense(patterns.patterns), across, dtype)
 
             drawn = isinstance(operator, Drawn)
             self.operator = operator.mapped(transformed) if drawn else transformed(operator)  # type: ignore[attr-defined]
@@ -145,13 +145,15 @@ class PatternSet:
 
         def make() -> Tensor:
             places, width = self.rig.coarsest(count), self.rig.modes[1]
+            if isinstance(self.operator, Dense):
+                return self.operator.matrix.index_select(1, places).double()
             rows, columns = places // width, places % width
             crop = (
                 torch.eye(n)[: k.max() + 1]
                 for n, k in zip(self.rig.modes, (rows, columns), strict=True)
             )
             small = self.operator.transformed(*crop)
-            if small.count <= count or isinstance(small, Dense):
+            if small.count <= count:
                 return torch.cat([part[:, rows, columns] for part in small.blocks(torch.float64)])
             units = torch.zeros(len(places), *small.shape, dtype=torch.float64)
             units[torch.arange(len(places)), rows, columns] = 1
@@ -172,22 +174,13 @@ class PatternSet:
 
     def gram(self, prior: Prior) -> Tensor:
         """A C Aᵀ, (M, M). If sketched, the fine modes add only to its diagonal."""
-
-        def make() -> Tensor:
-            spectrum = self.rig.spectrum(prior)
-            if not self._sketched:
-                return self.operator.gram(spectrum)
-            coarse = self.coarse(_SKETCHED_MODES)
-            gram = coarse * spectrum.flatten()[self.rig.coarsest(_SKETCHED_MODES)] @ coarse.T
-            return gram + self.energies(prior, _SKETCHED_MODES).diag()
-
-        return self.rig.cache((self.key, "gram", prior.in_space), make)
+        return self.rig.cache((self.key, "gram", prior.in_space), lambda: self._gram(prior))
 
     def eigen(self, prior: Prior) -> tuple[Tensor, Tensor]:
         """The eigenvalues and eigenvectors of `gram`."""
 
         def make() -> tuple[Tensor, Tensor]:
-            values, vectors = torch.linalg.eigh(self.gram(prior))
+            values, vectors = torch.linalg.eigh(self._gram(prior))
             # Below this, an eigenvalue is rounding error.
             return values.clamp(min=1e-15 * float(values[-1])), vectors
 
@@ -195,12 +188,28 @@ class PatternSet:
 
     def at_nodes(self, prior: Prior, nodes: int) -> Tensor:
         """A C at the rig's nodes: the covariance of each bucket with each, (M, nodes²)."""
+        key = self.key, "nodes", prior.in_space, nodes
+        return self.rig.cache(key, lambda: self._at_nodes(prior, nodes))
 
-        def make() -> Tensor:
-            parts = (p * self.rig.spectrum(prior) for p in self.operator.blocks(torch.float64))
-            return torch.cat([self.rig.at_nodes(part, nodes).flatten(1) for part in parts])
+    def links(self, prior: Prior, nodes: int) -> Tensor:
+        """The same for each eigenvector of `gram`, in place of each bucket."""
+        key = self.key, "links", prior.in_space, nodes
+        return self.rig.cache(key, lambda: self.eigen(prior)[1].T @ self._at_nodes(prior, nodes))
 
-        return self.rig.cache((self.key, "nodes", prior.in_space, nodes), make)
+    def _gram(self, prior: Prior) -> Tensor:
+        spectrum = self.rig.spectrum(prior)
+        if not self._sketched:
+            return self.operator.gram(spectrum)
+        coarse = Dense(self.coarse(_SKETCHED_MODES)[:, None])
+        gram = coarse.gram(spectrum.flatten()[self.rig.coarsest(_SKETCHED_MODES)])
+        gram.diagonal().add_(self.energies(prior, _SKETCHED_MODES))
+        return gram
+
+    def _at_nodes(self, prior: Prior, nodes: int) -> Tensor:
+        spectrum = self.rig.spectrum(prior)
+        step = PIECE // spectrum.numel() + 1
+        pieces = (p for block in self.operator.blocks(torch.float64) for p in block.split(step))
+        return torch.cat([self.rig.at_nodes(p * spectrum, nodes).flatten(1) for p in pieces])
 
 
 def from_nodes(values: Tensor, grid: Shape) -> Tensor:
@@ -208,15 +217,22 @@ def from_nodes(values: Tensor, grid: Shape) -> Tensor:
     return functional.interpolate(values[None], grid, None, "bilinear", True)[0]
 
 
-def _bandwidth(patterns: Tensor) -> list[int]:
+def _bandwidth(operator: Operator) -> list[int]:
     """The modes along each axis that hold all but a thousandth of each pattern's power."""
-    modes, (down, across) = [_MIN_MODES] * 2, (cosines(n, n).float() for n in patterns.shape[1:])
-    if max(patterns.shape[1:]) > _MIN_MODES:
-        for part in patterns.split(2**19 // patterns[0].numel() + 1):
-            power = (down @ part @ across.T).double().square_()
-            power[:, 0, 0] = 0
-            for axis in (0, 1):
-                beyond = power.sum(2 - axis).flip(1).cumsum(1)
-                needed = int((beyond > 1e-3 * beyond[:, -1:]).sum(1).max())
-                modes[axis] = max(modes[axis], math.ceil(1.25 * needed))
-    return modes
+    patterns, shape = operator.typical.patterns, operator.shape
+    bases, needed = [cosines(n, n).float() for n in shape], [int(_MIN_MODES / _MARGIN)] * 2
+    for piece in patterns.split(PIECE // math.prod(shape) + 1):
+        axes = [k for k in (0, 1) if max(_MIN_MODES, _MARGIN * needed[k]) < shape[k]]
+        if not axes:
+            break
+        piece = (piece - piece.mean((1, 2), keepdim=True)).div_(operator.rms)
+        wanted = (1 - 1e-3) * torch.linalg.vecdot(piece, piece).sum(1, keepdim=True)
+        for axis in axes:
+            # Most patterns need no more than those before them did.
+            for rows in (bases[axis][: needed[axis]], bases[axis]):
+                parts = piece @ rows.T if axis else rows @ piece
+                short = parts.square_().sum(2 - axis).cumsum(1) < wanted
+                if not short[:, -1].any():
+                    break
+            needed[axis] = max(needed[axis], int(short.sum(1).max()) + 1)
+    return [math.ceil(_MARGIN * count) for count in needed]

@@ -1,12 +1,13 @@
 """Patterns that are written out."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from dynghost.patterns.operator import BLOCK, Operator, Sampling
+from dynghost.patterns.operator import BLOCK, PIECE, Operator, Sampling
 
 
 class Dense(Operator):
@@ -22,6 +23,15 @@ class Dense(Operator):
     def __init__(self, patterns: Tensor) -> None:
         self.matrix = patterns.contiguous().flatten(1)
         self.count, self.shape = len(patterns), (patterns.shape[1], patterns.shape[2])
+
+    @classmethod
+    def between(cls, down: Tensor, source: "Dense", across: Tensor, dtype: torch.dtype) -> "Dense":
+        """down · pattern · acrossᵀ, worked out in their precision and stored as `dtype`."""
+        result, done = down.new_empty(source.count, len(down), len(across), dtype=dtype), 0
+        largest = max(math.prod(source.shape), len(down) * len(across))
+        for piece in source.patterns.split(PIECE // largest + 1):
+            result[done : (done := done + len(piece))] = down @ (piece.to(down) @ across.T)
+        return cls(result)
 
     @property
     def patterns(self) -> Tensor:
@@ -52,18 +62,26 @@ class Dense(Operator):
         return _Stacked(self.subset(numbers.flatten()).patterns.unflatten(0, numbers.shape))
 
     def gram(self, weights: Tensor | None = None) -> Tensor:
+        """Only the rows up to the diagonal are multiplied."""
         gram = self.matrix.new_zeros(self.count, self.count, dtype=torch.float64)
+        step = max(48, self.count // 12)
         for columns, block in self._columns(torch.float64):
-            gram.addmm_(block if weights is None else block * weights.flatten()[columns], block.T)
-        return gram
+            for stop in range(step, self.count + step, step):
+                rows = block[stop - step : stop]
+                rows = rows if weights is None else rows * weights.flatten()[columns]
+                gram[stop - step : stop, :stop].addmm_(rows, block[:stop].T)
+        return gram.tril_().add_(gram.tril(-1).T)
 
     def energies(self, weights: Tensor) -> Tensor:
         weights = weights.flatten().to(self.matrix.device, torch.float64)
-        parts = [part.double().square() @ weights for part in self.matrix.split(self._step)]
-        return torch.cat(parts)
+        pieces = self.matrix.split(PIECE // len(weights) + 1)
+        return torch.cat([p.to(torch.float64, copy=True).square_() @ weights for p in pieces])
 
     def transformed(self, down: Tensor, across: Tensor) -> "Dense":
-        return Dense(down.to(self.matrix) @ (self.patterns @ across.to(self.matrix).T))
+        """In float64 only if both the patterns and the factors are."""
+        dtype = self.matrix.dtype if down.dtype == torch.float64 else down.dtype
+        down, across = (factor.to(self.matrix.device, dtype) for factor in (down, across))
+        return Dense.between(down, self, across, dtype)
 
     def mixed(self, mixing: Tensor) -> "Dense":
         runs = self.matrix.unflatten(0, (-1, mixing.shape[1]))

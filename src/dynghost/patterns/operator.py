@@ -16,6 +16,8 @@ from dynghost.patterns.grids import Shape, cosines
 
 BLOCK = 2**20
 """Values of patterns that are written out at a time."""
+PIECE = 2**17
+"""Values that go through several steps together, and stay in the processor's cache meanwhile."""
 
 
 class Sampling(Protocol):
@@ -115,10 +117,19 @@ class Operator(ABC):
             self._coarse[grid] = self.transformed(down, across)
         return self._coarse[grid]
 
+    def mean_square(self) -> Tensor:
+        """Of each pixel over the `typical` patterns, (H, W)."""
+        patterns = self.typical.patterns
+        total = torch.zeros_like(patterns[0])
+        for piece in patterns.split(PIECE // total.numel() + 1):
+            total += piece.square().sum(0)
+        return total / len(patterns)
+
     def lit(self) -> Tensor:
         """(H, W): 1 where the patterns shed at least a third of their most light, falling to 0."""
-        light = self.typical.patterns.square().mean(0)[None]
-        light = functional.avg_pool2d(light, 5, 1, 2, count_include_pad=False)[0].sqrt()
+        light = functional.avg_pool2d(self.mean_square()[None], 5, 1, 2, count_include_pad=False)[
+            0
+        ].sqrt()
         return (3 * light / (light.max() + 1e-30)).clamp(1e-6, 1)
 
     @property
