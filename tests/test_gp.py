@@ -73,6 +73,8 @@ def measurements(patterns, *troubles, frames=4):
     values = schedule.forward(torch.from_numpy(scene).double(), 2)
     if "lost" in troubles:
         values[-1, 3:6] = values[1, 4] = torch.nan
+    if "unlit" in troubles:  # The same patterns in every frame.
+        values[:, 2::4] = torch.nan
     variance = torch.tensor(rng.uniform(0.2, 3, values.shape)) if "uneven" in troubles else None
     times = None
     if "times" in troubles:
@@ -86,7 +88,9 @@ def measurements(patterns, *troubles, frames=4):
 ONE_SET, SETS = "random:size=6x7,count=11", "random:size=6x7,count=11,sets=3"
 
 
-@pytest.mark.parametrize("troubles", [(), ("lost",), ("lost", "times"), ("uneven", "lost")])
+@pytest.mark.parametrize(
+    "troubles", [(), ("lost",), ("lost", "times"), ("uneven", "lost"), ("unlit", "times")]
+)
 @pytest.mark.parametrize(
     ("kind", "spec", "sequential"),
     [
@@ -152,8 +156,9 @@ def test_cosine_patterns_are_independent_under_the_prior():
     assert found == pytest.approx(textbook(rig, data, False)[3], rel=1e-5)
 
 
-def test_channels_are_solved_alike():
-    rig, data = measurements(ONE_SET, "lost")
+@pytest.mark.parametrize("trouble", ["lost", "unlit"])
+def test_channels_are_solved_alike(trouble):
+    rig, data = measurements(ONE_SET, trouble)
     for solver in (kind(rig, data) for kind in (Kronecker, Cholesky, InBuckets)):
         both = solver.solve(PRIOR, torch.cat([data.values, -3 * data.values])).mean(slice(None))
         np.testing.assert_allclose(both[1], -3 * both[0], atol=1e-4)

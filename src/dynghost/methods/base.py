@@ -71,6 +71,9 @@ class Method(ABC):
         """What a call gives for each. A method may share work, but no result depends on another."""
         return progress.each(lambda data: self(data, timing), sequences)
 
+    def anticipate(self) -> None:  # noqa: B027
+        """Prepare what some recordings will need, which otherwise waits until one does."""
+
     def signed(self) -> "Method":
         """One like this, for a scene that is known to take either sign."""
         return self

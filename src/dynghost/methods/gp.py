@@ -39,8 +39,11 @@ class GaussianProcess(Method):
 
     def __init__(self, schedule: Schedule, rough: bool = False) -> None:
         super().__init__(schedule)
-        self.rig = rig = Rig(schedule, rough)
-        # Where that is quick, every prior is prepared now. Otherwise each waits to be needed.
+        self.rig = Rig(schedule, rough)
+
+    def anticipate(self) -> None:
+        """The eigenvectors under every likely prior, where that is quick."""
+        rig, schedule = self.rig, self.schedule
         quick = schedule.count**2 * math.prod(rig.modes) < 5e8
         if quick and schedule.sets == 1 and schedule.count <= SAMPLE:
             for in_space in itertools.product(GRID["length"], GRID["smoothness"][2:]):

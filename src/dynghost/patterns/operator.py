@@ -127,9 +127,8 @@ class Operator(ABC):
 
     def lit(self) -> Tensor:
         """(H, W): 1 where the patterns shed at least a third of their most light, falling to 0."""
-        light = functional.avg_pool2d(self.mean_square()[None], 5, 1, 2, count_include_pad=False)[
-            0
-        ].sqrt()
+        power = functional.avg_pool2d(self.mean_square()[None], 5, 1, 2, count_include_pad=False)
+        light = power[0].sqrt()
         return (3 * light / (light.max() + 1e-30)).clamp(1e-6, 1)
 
     @property

@@ -70,6 +70,8 @@ class Reconstructor:
         (3, 8, 8)
     """
 
+    _anticipates = True
+
     @single_precision()
     def __init__(
         self,
@@ -109,6 +111,8 @@ class Reconstructor:
         device = str(given("device", "cpu")).strip().lower()
         if (device != "auto" or self.method.uses_gpu) and (gpu := choose_device(device)) != CPU:
             self.method.move(gpu)
+        if self._anticipates:
+            self.method.anticipate()
         if self.timing not in ("auto", *self.method.timings):
             raise InputError(
                 f"{self.settings['method']} takes each frame as frozen; "
@@ -367,7 +371,7 @@ class Reconstructor:
     def _reading(self, rival: Rival) -> "Reconstructor":
         """One like this, for the patterns read in another way."""
         if rival.name not in self._readers:
-            reader = self._readers[rival.name] = Reconstructor(rival.load(), **self._options)
+            reader = self._readers[rival.name] = type(self)(rival.load(), **self._options)
             reader.sources, reader.mender = (
                 self.sources,
                 self.mender.reading(rival, reader.schedule),
@@ -379,7 +383,7 @@ class Reconstructor:
             flat, self._options.get("channels"), self.detector, self.mender
         )
         length = readings.values.shape[-1]
-        blank = Reconstructor(self.schedule, "gp", window=length, timing="frozen", gain=gain)
+        blank = SingleUse(self.schedule, "gp", window=length, timing="frozen", gain=gain)
         data = blank._units.channels(readings, planes.is_complex, 0)
         return flat_field(blank._estimates([data], planes)[0].frames[0])
 
@@ -391,3 +395,9 @@ class Reconstructor:
 
     def _open_stream(self, method: Method) -> Stream:
         return Stream(method, self.timing, 1) if self.stills else method.stream(self.timing)
+
+
+class SingleUse(Reconstructor):
+    """For one recording, so it prepares no more than that one needs."""
+
+    _anticipates = False

@@ -21,7 +21,7 @@ from dynghost.options.signatures import take_options, takes_options
 from dynghost.patterns import Schedule
 from dynghost.patterns.polarity import buckets_say_negative
 from dynghost.patterns.sources import Fit, Storage, read_patterns
-from dynghost.pipeline.camera import Reconstructor
+from dynghost.pipeline.camera import SingleUse
 from dynghost.pipeline.choosing import analog_options
 from dynghost.pipeline.intake import planes_of
 from dynghost.pipeline.job import Job
@@ -75,7 +75,7 @@ class Inputs(NamedTuple):
         return Planes(self.options.get("channels"), np.iscomplexobj(self.buckets))
 
     def job(self, **changes: Any) -> Job:
-        camera = Reconstructor(self.schedule, **{**self.options, **changes})
+        camera = SingleUse(self.schedule, **{**self.options, **changes})
         camera.rivals = self.rivals
         job = camera.job(
             self.buckets, times=self.times, sync=self.sync, variance=self.variance, name=self.name
