@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -44,6 +45,27 @@ def test_demo(command):
 def test_help_does_not_load_the_heavy_libraries():
     code = "import sys, dynghost.cli; print({'torch', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(("name", "status"), [("b.npy", 0), ("missing.npy", 1)])
+def test_the_program_loads_only_what_it_uses_and_leaves_in_good_order(tmp_path, name, status):
+    np.save(tmp_path / "b.npy", np.ones((2, 9)))
+    code = (
+        "import atexit, sys, dynghost.cli\n"
+        "slow = {'scipy', 'h5py', 'PIL', 'matplotlib', 'rich', 'sympy'}\n"
+        "try: dynghost.cli.run()\n"
+        "finally: atexit.register(print, slow & set(sys.modules), end='')"
+    )
+    words = ["reconstruct", name, "--patterns", "fibre:count=9,size=16", "-o", "out.npy"]
+    ran = subprocess.run(
+        [sys.executable, "-c", code, *words],
+        env=os.environ | {"PYTHONUNBUFFERED": ""},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert (ran.returncode, ran.stdout.splitlines()[-1]) == (status, "set()")
+    assert status or np.load(tmp_path / "out.npy").shape == (2, 16, 16)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,11 @@
 """Video from the readings of one light detector."""
 
+import sys
+from contextlib import nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from dynghost.startup import importing
 
 if TYPE_CHECKING:
     from dynghost.detectors import Detector as Detector
@@ -58,7 +62,9 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'dynghost' has no attribute {name!r}")
-    return getattr(import_module(f"dynghost.{_HOMES[name]}"), name)
+    home = f"dynghost.{_HOMES[name]}"
+    with nullcontext() if home in sys.modules else importing():
+        return getattr(import_module(home), name)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-from dynghost.cli import main
+from dynghost.cli import run
 
 if __name__ == "__main__":
-    main()
+    run()

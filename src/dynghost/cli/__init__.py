@@ -5,6 +5,7 @@ import re
 import shlex
 import signal
 import sys
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -25,6 +26,7 @@ from dynghost.cli import (
 )
 from dynghost.cli.options import GroupedCommand, say
 from dynghost.errors import InputError
+from dynghost.startup import run_process
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -54,14 +56,24 @@ def _root(
         raise typer.Exit
 
 
+def run() -> None:
+    """The program itself."""
+    run_process(partial(_status, sys.argv[1:]))
+
+
 def main(arguments: list[str] | None = None) -> None:
+    """The same within another program, which gets a `SystemExit`."""
+    sys.exit(_status(sys.argv[1:] if arguments is None else arguments))
+
+
+def _status(arguments: list[str]) -> int:
     # Leaving by an exception lets a half-written file be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A console may lack σ, or a file name's letters.
             stream.reconfigure(errors="backslashreplace")
     try:
-        command = shlex.join(["dynghost", *(sys.argv[1:] if arguments is None else arguments)])
+        command = shlex.join(["dynghost", *arguments])
         status = app(arguments, "dynghost", standalone_mode=False, obj=command)
     except InputError as error:
         status = _fail(str(error), 1)
@@ -76,7 +88,7 @@ def main(arguments: list[str] | None = None) -> None:
         status = _fail("out of memory; use fewer frames, or fewer or smaller patterns", 1)
     except typer.TyperException as error:
         status = _fail(f"{error.format_message().rstrip('.')}; see --help", 2)
-    sys.exit(status or 0)
+    return status or 0
 
 
 def _fail(message: str, status: int) -> int:

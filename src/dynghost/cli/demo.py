@@ -9,6 +9,7 @@ import typer
 import dynghost
 from dynghost.cli.options import option
 from dynghost.files.access import make_folder
+from dynghost.startup import importing
 
 
 def demo(
@@ -21,8 +22,9 @@ def demo(
     Example: dynghost demo -o my-demo
     """
     make_folder(output)
-    from dynghost.scenes.showcase import pendulum
-    from dynghost.views.panels import write_panels
+    with importing():
+        from dynghost.scenes.showcase import pendulum
+        from dynghost.views.panels import write_panels
 
     typer.echo("Measuring a pendulum: 48 frames of 128x128, 188 buckets each, at 50 dB")
     truth, spec = pendulum(48, 128), "hadamard:size=128,count=188"

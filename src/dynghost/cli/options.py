@@ -1,6 +1,7 @@
 """Options that several commands share, and the flags of those that Python has too."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -92,11 +93,13 @@ def say(*lines: str, err: bool = False) -> None:
 @contextmanager
 def progress_bar(title: str) -> Iterator[tuple[Callable[[int], None], Callable[[float], None]]]:
     """A bar on a terminal: what sets its total, which is 1 until then, and what advances it."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield (lambda total: None), (lambda done: None)
+        return
     from rich.console import Console
     from rich.progress import Progress
 
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(title, total=1)
         yield (lambda total: bar.update(task, total=total)), (lambda done: bar.advance(task, done))
 

@@ -13,6 +13,7 @@ from dynghost.cli.options import PATTERNS_HELP, option, progress_bar, say, with_
 from dynghost.files.access import check_output
 from dynghost.options.definitions import ReconstructCommandOptions, ReportOptions
 from dynghost.options.signatures import take_options
+from dynghost.startup import importing
 
 
 @with_flags
@@ -43,9 +44,10 @@ def reconstruct(
 
     Example: dynghost reconstruct buckets.npy --patterns patterns.npy -o video.mp4
     """
-    from dynghost.files.exports import check_export, export
-    from dynghost.files.looks import Look
-    from dynghost.files.videos import FASTEST
+    with importing():
+        from dynghost.files.exports import check_export, export
+        from dynghost.files.looks import Look
+        from dynghost.files.videos import FASTEST
 
     reading = dict[str, Any](options)
     look, compare = take_options(Look, reading), reading.pop("compare", "")
@@ -58,9 +60,10 @@ def reconstruct(
         look.check_only(ReportOptions.__annotations__, f"{output}: a report")
     else:
         check_export(output, look, files, [compare] * bool(compare), folder)
-    from dynghost.detectors import Analog
-    from dynghost.pipeline.reconstruction import read_inputs
-    from dynghost.views.comparison import comparisons
+    with importing():
+        from dynghost.detectors import Analog
+        from dynghost.pipeline.reconstruction import read_inputs
+        from dynghost.views.comparison import comparisons
 
     with progress_bar("Frames") as (set_total, advance):
 

@@ -28,9 +28,9 @@ class Drawn(Operator):
 
     @classmethod
     def from_seed(
-        cls, count: int, shape: Shape, seed: int, each: int, paint: Callable[[Array], Array]
+        cls, count: int, shape: Shape, seed: int, each: int, paint: Callable[[Array, Array], None]
     ) -> "Drawn":
-        """Pattern after pattern from one stream, which `paint` gets `each` uniform numbers of."""
+        """From one stream: `paint` gets uniform (n, `each`), and fills (n, H, W)."""
         step = 4 * (BLOCK // math.prod(shape) // 4 + 1)  # Whole runs of steps.
         # RandomState's stream is frozen, and a spec must always mean the same.
         states = [RandomState(seed).get_state()]
@@ -41,8 +41,9 @@ class Drawn(Operator):
                 random.set_state(states[number])
                 uniform = random.random_sample((step, each))
                 states[number + 1 : number + 2] = [random.get_state()]
-            patterns = [paint(row) for row in uniform[: count - block * step]]
-            return Dense(torch.from_numpy(np.array(patterns, np.float32)))
+            patterns = np.empty((min(step, count - block * step), *shape), np.float32)
+            paint(uniform[: len(patterns)], patterns)
+            return Dense(torch.from_numpy(patterns))
 
         return cls(count, shape, step, make)
 
@@ -53,6 +54,15 @@ class Drawn(Operator):
         for block in blocks.unique().tolist():
             here = (blocks == block).nonzero()[:, 0]
             patterns[here] = self._block(block).take(numbers[here] % self.step, dtype)
+        return patterns
+
+    @property
+    def patterns(self) -> Tensor:
+        """All of them, written out, and no block kept beside them."""
+        check_dense("the patterns", (self.count, *self.shape), "lower count or size")
+        patterns = torch.empty(self.count, *self.shape, dtype=torch.float32)
+        for block, part in enumerate(patterns.split(self.step)):
+            part[:] = self.make(block).patterns
         return patterns
 
     def subset(self, numbers: Tensor) -> Dense:

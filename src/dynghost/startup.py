@@ -1,0 +1,44 @@
+"""Loading libraries and leaving, which take most of a short command's time."""
+
+import atexit
+import gc
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_own_process = False
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Pause the garbage collector, which would go through PyTorch's objects again and again.
+
+    In a process of our own it never looks at them afterwards either.
+    """
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if _own_process:
+            gc.freeze()
+        if collecting:
+            gc.enable()
+
+
+def run_process(command: Callable[[], int]) -> None:
+    """Run a command that has the process to itself, and end with the status that it gives."""
+    global _own_process
+    _own_process, succeeded = True, False
+
+    @atexit.register  # The first to be registered is the last to run.
+    def leave() -> None:
+        """Without taking PyTorch apart. Our files are closed by now, and our threads joined."""
+        if succeeded:
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(0)
+
+    succeeded = not (status := command())
+    sys.exit(status)
