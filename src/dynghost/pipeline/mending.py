@@ -1,5 +1,6 @@
 """From a trace with a rig's faults to frames of buckets without them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from dynghost.inference.faults.frames import FrameModel
 from dynghost.inference.faults.reading import better_reading, has_both_signs, is_negative
 from dynghost.inference.faults.search import Findings, Stretch, search
 from dynghost.inference.faults.slips import may_hide_slip, placed
+from dynghost.inference.faults.spectra import quantiles
 from dynghost.inference.faults.start import best_offset
 from dynghost.inference.faults.terms import Terms
 from dynghost.inference.faults.trace import Layout
@@ -204,7 +206,9 @@ class Mender:
                 stretch.source[known],
             )
         lag = max(stretch.terms.lag for stretch in found.stretches)
-        repairs = repairs_of(found, stream, self.schedule, frames, number, wraps)
+        repairs = (
+            [] if found.faultless else repairs_of(found, stream, self.schedule, frames, number, wraps)
+        )
         rows = light[:-1].reshape(-1, count), source[:-1].reshape(-1, count)
         if model := self.model:
             if model.balanced and self.lacks_level(rows[0], frames.start):
@@ -275,7 +279,7 @@ def normalised(light: Array) -> tuple[Array, float]:
     sizes = abs(stream[seen[:: len(seen) // 2**16 | 1]])
     if not sizes.any():
         return stream[:0], 1.0
-    unit = 2.0 ** np.round(np.log2(np.quantile(sizes[sizes > 0], 0.9)))  # It rounds nothing.
+    unit = 2.0 ** round(math.log2(quantiles(sizes[sizes > 0], 0.9)[0][0]))  # It rounds nothing.
     return stream[: seen[-1] + 1] / unit, float(unit)
 
 

@@ -11,8 +11,8 @@ from dynghost.files.arrays import Array
 from dynghost.inference.faults.edges import SHARPER, picture_in
 from dynghost.inference.faults.frames import FEW_CYCLES, FrameModel
 from dynghost.inference.faults.shifts import sharpest
-from dynghost.inference.faults.slips import Trace, placed, refine, slip_costs
-from dynghost.inference.faults.start import EVIDENCE, shortlist, track
+from dynghost.inference.faults.slips import Trace, cannot_slip, placed, refine, slip_costs
+from dynghost.inference.faults.start import EVIDENCE, shortlist, shows_picture, track
 from dynghost.inference.faults.terms import Explained, Hum, Terms
 from dynghost.inference.faults.trace import Layout
 
@@ -62,11 +62,19 @@ class Aligner:
 
     def best(self) -> Alignment:
         """The offsets and the other terms each hide the other, so they are found in turn."""
-        found = self._explained(self._tracked(self.trace.readings, self.trace.offsets))
+        readings, offsets, repeats = self.trace[:3]
+        found = self._placed(readings, offsets, self.lag)
+        steady = not self.lag.share and (offsets == offsets[0]).all()
+        in_place = steady and shows_picture(found.known) and cannot_slip(found.known, repeats)
+        if in_place or np.array_equal(tracked := self._tracked(readings, offsets), offsets):
+            found = found._replace(known=self.explain(found.known))
+        else:
+            found = self._explained(tracked)
         if (terms := found.known.terms).hums or terms.lamp is not None:
             again = self._tracked(_notched(self._calmed(found), terms.hums).readings, found.offsets)
             found = found if np.array_equal(again, found.offsets) else self._explained(again)
-        found = self._settled(found)
+        if not (in_place and terms.faultless):
+            found = self._settled(found)
         if len(self.trace.readings) >= FEW_CYCLES * self.model.count or self.model.sliding:
             return found
         # No other frame shows up a wrong guess, so a second one is followed to its end.

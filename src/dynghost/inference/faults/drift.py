@@ -6,6 +6,7 @@ from numpy.polynomial import legendre
 from dynghost.files.arrays import Array
 from dynghost.inference.faults.spectra import dot, quantiles
 from dynghost.inference.faults.terms import Explained
+from dynghost.inference.faults.trace import Layout
 
 _EVIDENCE, _EACH = 28.0, 2.0
 """In −2 log p: what it must gain in all, and on the mean frame."""
@@ -16,6 +17,8 @@ _LOCAL, _SURE = 0.2, 5.0
 """The picture's change of shape for each change of its level; and that over its chance, squared."""
 _SIZES = 10 ** np.arange(-4, -1.4, 0.5)
 """The deviations that are tried for the slope of a frame's level."""
+_FALLS = np.array([0.5, 1.5, 3.0])
+"""The powers of the degree by which the higher coefficients' deviations fall."""
 
 
 def find_lamp(known: Explained) -> Array | None:
@@ -32,25 +35,37 @@ def find_lamp(known: Explained) -> Array | None:
     usable = known.usable & (abs(level) > (1 if model.balanced else 3) * (high - low))
     if not usable.any():
         return None
-    times = np.where(layout.index < layout.size, layout.index, np.nan)
-    begin, end = quantiles(times, 0, 1)
-    degree = int(np.clip(model.count // model.steps // 40, 1, _DEGREE))
-    phases = np.nan_to_num(2 * (times - begin) / (end - begin).clip(1) - 1)
-    shapes = np.moveaxis(legendre.legvander(phases, degree)[..., 1:], 2, 0)
+    shapes, middles = _shapes(layout)
     rows = known.rows if before is None else known.rows * layout.rows(before, 1)
-    score, information = _evidence(known, shapes * level * usable, rows)
-    coefficients, gains, errors = _likeliest(score, information)
-    if gains.sum() < max(_EVIDENCE * _repeats(known), _EACH * usable.sum()):
+    score, information = _evidence(known, shapes, rows)
+    scale = level * usable
+    coefficients, gain, errors = _likeliest(score * scale, information * scale[..., None] ** 2)
+    if gain < max(_EVIDENCE, _EACH * usable.sum()) or gain < _EVIDENCE * _repeats(known):
         return None
+    shapes = np.broadcast_to(shapes, (len(shapes), *rows.shape))
     within = (coefficients.T[..., None] * shapes).sum(0)
     means = (rows / (1 + within)).mean(1) / _totals(known)
-    between = _joined(known, coefficients, errors, means, (begin + end)[:, 0] / 2)
+    between = _joined(known, coefficients, errors, means, middles)
     if between is None or _is_local(known, rows, shapes):
         return None
     lamp = layout.stream(np.exp(between)[:, None] * (1 + within), np.nan)
     (places,) = np.nonzero(~np.isnan(lamp))
     lamp = np.interp(np.arange(layout.size), places, lamp[places] / lamp[places].mean())
     return lamp if _LEAST < np.ptp(lamp) < _MOST else None
+
+
+def _shapes(layout: Layout) -> tuple[Array, Array]:
+    """Legendre's polynomials over each frame's time, (K, T, M), and its middle, (T,).
+
+    Whole frames have the same ones, which are then (K, 1, M).
+    """
+    model, present = layout.model, layout.index < layout.size
+    begin = layout.index.min(1, keepdims=True)
+    end = (layout.index * present).max(1, keepdims=True)
+    some = slice(1 if layout.is_whole else None)
+    phases = (2 * (layout.index - begin)[some] / np.maximum(end - begin, 1)[some] - 1) * present[some]
+    degree = min(max(model.count // model.steps // 40, 1), _DEGREE)
+    return legendre.legvander(phases, degree)[..., 1:].transpose(2, 0, 1), (begin + end)[:, 0] / 2
 
 
 def _evidence(known: Explained, columns: Array, rows: Array) -> tuple[Array, Array]:
@@ -66,15 +81,15 @@ def _evidence(known: Explained, columns: Array, rows: Array) -> tuple[Array, Arr
     return (weighted * rows).sum(2).T, dot(weighted.transpose(1, 0, 2), columns.transpose(1, 2, 0))
 
 
-def _likeliest(score: Array, information: Array) -> tuple[Array, Array, Array]:
-    """Under the best prior: each frame's coefficients, its gain, and its slope's error."""
+def _likeliest(score: Array, information: Array) -> tuple[Array, float, Array]:
+    """Under the best prior: each frame's coefficients, their gain, and each slope's error."""
     degrees = np.arange(1, score.shape[1] + 1)
-    priors = np.concatenate([_SIZES[:, None] * degrees**-power for power in (0.5, 1.5, 3.0)])
+    priors = (_SIZES[:, None] * degrees**-_FALLS[:, None, None]).reshape(-1, len(degrees))
     scaled = information * (priors[:, :, None] * priors[:, None])[:, None] + np.eye(len(degrees))
     pulls = score * priors[:, None]
     solved = np.linalg.solve(scaled, pulls[..., None])[..., 0]
-    gains = (solved * pulls).sum(2) - np.linalg.slogdet(scaled)[1]
-    best = gains.sum(1).argmax()
+    gains = (solved * pulls).sum((1, 2)) - np.linalg.slogdet(scaled)[1].sum(1)
+    best = gains.argmax()
     return solved[best] * priors[best], gains[best], information[:, 0, 0].clip(1e-12) ** -0.5
 
 
@@ -90,7 +105,7 @@ def _totals(known: Explained) -> Array | float:
     model = known.model
     if model.sets == 1 or model.steps > 1:
         return 1.0
-    return np.array([model.modes(places, 1).mean() for places in model.places(known.layout.frames)])
+    return np.array([model.totals(places).mean() for places in model.places(known.layout.frames)])
 
 
 def _joined(

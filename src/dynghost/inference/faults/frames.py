@@ -156,7 +156,7 @@ class FrameModel:
         """True for the patterns of the list whose total light stands out, as all-on's does."""
         if isinstance(self.rig.operator, Drawn):
             return np.zeros(self.schedule.length, bool)
-        totals = self.modes(np.arange(self.schedule.length), 1)[:, 0]
+        totals = self._totals
         away = abs(totals - np.median(totals))
         return away > max(10 * np.median(away), away.max() / 2, 1e-4 * abs(totals).max())
 
@@ -177,6 +177,16 @@ class FrameModel:
             return rig.select(numbers).coarse(count).numpy()
         return rig.select(torch.arange(rig.operator.count)).coarse(count)[numbers].numpy()
 
+    def totals(self, places: Array) -> Array:
+        """The buckets that an even scene gives under these patterns, in their shape."""
+        if isinstance(self.rig.operator, Drawn):
+            return self.modes(places.ravel(), 1).reshape(places.shape)
+        return self._totals[places]
+
+    @cached_property
+    def _totals(self) -> Array:
+        return self.modes(np.arange(self.schedule.length), 1)[:, 0]
+
     @cached_property
     def mode_count(self) -> int:
         """As many as can be afforded: for one short list, enough to predict every bucket."""
@@ -187,7 +197,8 @@ class FrameModel:
 
     def has_enough(self, seen: Array) -> Array:
         """(T, M) → (T, 1): False for a frame with too few whole pairs to give evidence."""
-        return (self.sums(~seen * 1.0) == 0).mean(1, keepdims=True) >= _LEAST_WHOLE
+        whole = seen if self.steps == 1 else self.sums(~seen * 1.0) == 0
+        return whole.sum(1, keepdims=True) >= _LEAST_WHOLE * whole.shape[1]
 
     def differences(self, rows: Array) -> Array:
         """(..., M) → (..., m), with the noise of one reading."""
@@ -239,13 +250,12 @@ class FrameModel:
 
     def lacks_level(self, rows: Array, frames: Array) -> bool:
         """True if only the all-on pattern sees the scene's mean, and its buckets are all lost."""
-        places = self.places(frames)
-        if not (np.isnan(rows).any() and (all_on := self.all_on[places]).any()):
+        if not (np.isnan(rows).any() and (all_on := self.all_on[self.places(frames)]).any()):
             return False
         seen = ~np.isnan(self.differences(rows))
         if (seen & all_on).any() or not seen.any():
             return False
-        totals = abs(self.modes(places[0], 1))
+        totals = abs(self.totals(self.places(frames)[0]))
         return bool(np.median(totals) < 0.01 * totals.max())
 
     def restore_level(self, rows: Array, frames: Array) -> None:
@@ -272,30 +282,31 @@ class FrameModel:
     def scene(self, values: Array, frames: Array, floor: Array) -> Precision:
         """The precision that suits these differences (T, m), of which none is lost."""
         parts = [
-            (members, spectrum.precision(spectrum.variances(values[members], floor[members])))
+            (members, spectrum.fit(values[members], floor[members])[0])
             for members, spectrum in self._by_set(frames)
         ]
         if len(parts) == 1:
             return parts[0][1]
 
         def times(x: Array) -> Array:
-            result = np.empty_like(x)
+            x = np.broadcast_to(x, (*x.shape[:-2], *values.shape))
+            result = np.empty(x.shape)
             for members, part in parts:
                 result[..., members, :] = part.times(x[..., members, :])
             return result
 
-        diagonal = np.empty_like(values)
+        diagonal, gain = np.empty_like(values), np.empty(len(values))
         for members, part in parts:
-            diagonal[members] = part.diagonal
-        return Precision(times, diagonal)
+            diagonal[members], gain[members] = part.diagonal, part.gain
+        return Precision(times, diagonal, gain)
 
     def fit(self, rows: Array, frames: Array, floor: Array) -> Weights:
         """The precision that suits these readings (T, M), of which none is lost."""
         scene = self.scene(self.differences(rows), frames, floor)
         if not self.balanced:
             return Weights(scene, None, None)
-        variances = self._level.variances(self.sums(rows), floor)
-        return Weights(scene, self._level.precision(variances), variances[:, -1:])
+        sums, variances = self._level.fit(self.sums(rows), floor)
+        return Weights(scene, sums, variances[:, -1:])
 
     def weigh(self, weights: Weights, rows: Array) -> Array:
         """Q times readings (..., T, M)."""
@@ -335,7 +346,7 @@ def least_noise(rows: Array) -> Array:
     It is that of rounding, or of half the step between two readings, as for a few photons.
     """
     ranked = np.sort(rows)
-    size = np.nan_to_num(abs(ranked)).mean(1, keepdims=True)
-    gaps = np.diff(ranked)
+    size = np.fmax(abs(ranked), 0).sum(1, keepdims=True) / rows.shape[1]
+    gaps = ranked[:, 1:] - ranked[:, :-1]
     steps = np.where(gaps > 0.1 * _FLOOR * size, gaps, np.inf).min(1, keepdims=True, initial=np.inf)
     return np.square(np.maximum(_FLOOR * size, np.where(steps < np.inf, steps / 2, 0))) + 1e-24

@@ -60,14 +60,16 @@ def _line(known: Explained) -> float | None:
     # What a slow scene leaves comes again in each frame, so it has a tooth at each multiple of the
     # frame rate. A line must stand out from the same part of other teeth, and from either side.
     power /= middle(power.T).T + 1e-9 * power.mean() + 1e-300
-    levels = np.pad(middle(power)[:, 0], _BAND, constant_values=np.nan)
+    # Few teeth give a poor median, and then chance gives more.
+    chance = math.log(len(residual)) + _SURE
+    needed = chance * (1 + chance / min(teeth, 3 * _BAND)) / math.log(2)
+    levels, gap = middle(power)[:, 0], np.full(_BAND, np.nan)
+    levels = np.concatenate([gap, levels, gap])
     sides = quantiles(sliding_window_view(levels, _BAND), 0.5)[0]
     excess = (power / (np.maximum(sides[:teeth], sides[_BAND + 1 :]) + 1e-300)).ravel()
     excess[: math.ceil(_SLOWEST * fine)] = 0
     peak = int(excess.argmax())
-    # Few teeth give a poor median, and then chance gives more.
-    chance = math.log(len(residual)) + _SURE
-    if excess[peak] * math.log(2) < chance * (1 + chance / min(teeth, 3 * _BAND)):
+    if excess[peak] < needed:
         return None
     frequency, beside = peak / (count * fine * steps), np.arange(-8, 9) / (4 * count * fine * steps)
     turns = -2j * np.pi * steps * np.arange(len(residual))

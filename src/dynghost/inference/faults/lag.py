@@ -88,11 +88,17 @@ def _solved(known: Explained, expected: Array, lag: Lag) -> Lag | None:
     what the others show.
     """
     low, high = quantiles(expected, _LARGE, 1 - _LARGE)
-    large = ((expected < low) | (expected > high)) & known.model.coherent
-    near = known.model.sums(large | np.roll(large, 1, 1)).repeat(known.model.steps, 1) > 0
-    instrument, every = (_delayed(known, rows) for rows in (expected.clip(low, high), expected))
-    found, slope = _root(known, instrument := instrument * ~near, lag)
-    sharp, error = _root(known, every, lag)[0], np.inf
+    near = np.zeros(expected.shape, bool)
+    if known.model.coherent:
+        large = (expected < low) | (expected > high)
+        near = known.model.sums(large | np.roll(large, 1, 1)).repeat(known.model.steps, 1) > 0
+    instrument = _delayed(known, np.minimum(np.maximum(expected, low), high)) * ~near
+    found, slope = _root(known, instrument, lag)
+    # A sure share is five errors, and the sharper one at most four more.
+    least = _LEAST if known.model.balanced or lag.brief else _LEAST_ALONE / 2
+    if found.share <= least and not near.any():
+        return None
+    sharp, error = _root(known, _delayed(known, expected), lag)[0], np.inf
     if found.reversible:
         terms = instrument * known.witness(_rows(known, found))
         error = float(np.linalg.norm(_by_pattern(known, terms))) / -slope
@@ -174,13 +180,14 @@ def _expected(known: Explained) -> Array:
 def _delayed(known: Explained, rows: Array) -> Array:
     """By one reading, and at the first of a pair only: within one, a leak is like unequal arms."""
     layout, model = known.layout, known.model
-    stream = np.roll(layout.stream(rows), 1)
-    trusted = ~known.unknown
-    trusted[layout.beginnings] = False
-    return layout.rows(stream * trusted, 0) * (np.arange(model.count) % model.steps == 0)
+    stream = np.concatenate([[0], layout.stream(rows)[:-1]]) * ~known.unknown
+    stream[layout.beginnings] = 0
+    return layout.rows(stream, 0) * (np.arange(model.count) % model.steps == 0)
 
 
 def _rows(known: Explained, lag: Lag) -> Array:
     """What `known.rows` would be under another lag, times 1 − share, which makes it linear."""
+    if lag == known.terms.lag:
+        return known.rows * (1 - lag.share)
     change = (known.undone(lag) - known.undone(known.terms.lag)) * ~known.unknown
     return (known.rows + known.layout.rows(change, 0)) * (1 - lag.share)

@@ -99,7 +99,7 @@ def is_negative(model: FrameModel, rows: Array, frames: Array) -> bool:
         level = (values * model.all_on[places]).sum(1)
         clear = abs(level) > np.maximum(3 * _SURE * spread, 0.9 * abs(values).max(1))
         return bool(clear.any() and (level[clear] < 0).all())
-    totals = model.modes(places.ravel(), 1).reshape(places.shape)
+    totals = model.totals(places)
     means, vary = totals.mean(1), _totals_vary(totals)
     totals = totals - means[:, None]
     if vary:

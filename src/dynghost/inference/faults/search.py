@@ -46,6 +46,10 @@ class Findings(NamedTuple):
     offsets: Array
     stretches: list[Stretch]
 
+    @property
+    def faultless(self) -> bool:
+        return not self.offsets.any() and all(each.terms.faultless for each in self.stretches)
+
 
 def search(
     model: FrameModel, stream: Array, offsets: Array, fixed: Array, lag: float | None
@@ -60,14 +64,14 @@ def search(
         lag: Its share, if the user gave it.
     """
     step = 2 * float(least_noise(stream[None, :_STRETCH])[0, 0]) ** 0.5
-    repeats = np.append(False, np.diff(stream) == 0)
-    repeats &= repeats.mean() < 0.01
+    repeats = np.concatenate([[False], stream[1:] == stream[:-1]])
+    repeats &= np.count_nonzero(repeats) < 0.01 * len(repeats)
     found, earlier = Findings(offsets.copy(), []), Lag(lag or 0)
     frames = max(1, round(len(stream) / model.count))
     parts = max(1, frames // max(8, _STRETCH // model.count))
     bounds = [*(np.arange(parts) * frames // parts * model.count).tolist(), len(stream)]
     for start, stop in itertools.pairwise(bounds):
-        carried = (found.offsets - offsets)[start - 1] if start and len(fixed) < 2 else 0
+        carried = found.offsets[start - 1] - offsets[start - 1] if start and len(fixed) < 2 else 0
         own = offsets[start:stop] + carried + start
         trace = Trace(stream[start:stop], own, repeats[start:stop], int(own[0]), np.empty(0), 0)
         certain = fixed[(fixed >= start) & (fixed < stop)] - start
@@ -76,7 +80,8 @@ def search(
         if model.balanced and _sums_are_rough(known):
             layout = Layout(model.without_sums, known.layout.first, known.layout.size)
             known = explain(Explained(layout, known.recorded, Terms(Lag(lag or 0))))
-        known = find_spikes(known, step, lag_known=True)
+        if model.steps > 1 or not known.terms.faultless:  # A known lag tightens pairs' limits.
+            known = find_spikes(known, step, lag_known=True)
         found.offsets[start:stop], earlier = own - start, known.terms.lag
         source = np.where(source < 0, -1, source + start)
         found.stretches.append(Stretch(known.layout.first, source, _light(known), known.terms))

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from dynghost.files.arrays import Array
 from dynghost.inference.faults.frames import FEW_CYCLES, FrameModel, least_noise
 from dynghost.inference.faults.spectra import from_centre, middle, quantiles
+from dynghost.inference.faults.terms import Explained
 from dynghost.inference.faults.trace import Layout
 
 _SLIP = 26.0
@@ -22,6 +23,8 @@ _INERTIA = 0.4
 """For each reading that is moved. In noise all offsets do as well, and chance would add up."""
 _PICTURE = 22.0
 """The gain over noise below which a frame predicts nothing."""
+_NEARLY = 0.7
+"""Of a slip's cost. To begin one place off costs 0.8 of it."""
 _MOST_STATES = 24
 _UNSURE, _REACH = 5.0, 12
 """Readings within reach of a slip are left out, if it is within this cost of lying beyond them."""
@@ -97,6 +100,24 @@ def refine(model: FrameModel, trace: Trace, fixed: Array) -> tuple[Array, Array]
         possible = near[totals < totals.min() + _UNSURE]
         unsure[possible[0] : possible[-1]] = True
     return states[path], unsure
+
+
+def cannot_slip(known: Explained, repeats: Array) -> bool:
+    """True if no run of readings gains nearly the cost of a slip by lying one place off.
+
+    It is a bound on what `refine` can find, for patterns that predict each other and no pairs.
+    """
+    layout = known.layout
+    if (layout.first + layout.size) % known.model.count in (1, known.model.count - 1):
+        return False
+    mean, deviation = (layout.stream(v) for v in (known.rows - known.errors, known.deviations))
+    readings, size = known.recorded, layout.size
+    beside = (np.arange(size) + np.array([[0], [-1], [1]])).clip(0, size - 1)
+    costs = _student(readings, mean[beside], deviation[beside])
+    gains = np.cumsum(np.where(np.isnan(readings), 0, costs[0] - costs[1:])[:, ::-1], 1)[:, ::-1]
+    best = (gains - np.minimum.accumulate(np.minimum(gains, 0)[:, ::-1], 1)[:, ::-1]).max()
+    # A reading that repeats the last is a cheap slip, but one back from it costs as ever.
+    return bool(best < _NEARLY * _SLIP and (gains[0, repeats] < _NEARLY * _SLIP - _REPEAT).all())
 
 
 def _ends_on_all_on(model: FrameModel, stream: Array) -> bool:
@@ -177,7 +198,7 @@ class _Trials:
         deviation = precision.diagonal**-0.5
         if not model.coherent:
             mean = values - precision.times(values) / precision.diagonal
-            lit = model.gain(self.rows, layout.frames)[self.nearest, None] > _PICTURE
+            lit = precision.gain[self.nearest, None] > _PICTURE
             return self._by_reading(self._student(trials, mean, deviation) * lit)
         centre, all_on = middle(values), model.all_on[model.places(layout.frames)]
         top = np.nan_to_num(model.sizes(self.rows)).max(1, keepdims=True) + np.sqrt(floor)
@@ -195,10 +216,8 @@ class _Trials:
         return self._by_reading(costs)
 
     def _student(self, trials: Array, mean: Array, deviation: Array, most: float = 50) -> Array:
-        """Under Student's t, up to `most` over the least."""
         mean, deviation = mean[self.nearest], deviation[self.nearest]
-        misfit = 5 * np.log1p(np.square((trials - mean) / deviation) / 4)
-        return np.minimum(misfit, most) + 2 * np.log(deviation)
+        return _student(trials, mean, deviation, most)
 
     def _by_reading(self, each: Array) -> Array:
         steps = self.model.steps
@@ -210,6 +229,12 @@ class _Trials:
         # What an offset can't judge is neither for it nor against it.
         own = costs[self.own]
         return np.nan_to_num(costs - np.where(np.isnan(own), np.fmin.reduce(costs), own))
+
+
+def _student(trials: Array, mean: Array, deviation: Array, most: float = 50) -> Array:
+    """−2 log p under Student's t, up to `most` over the least."""
+    misfit = 5 * np.log1p(np.square((trials - mean) / deviation) / 4)
+    return np.minimum(misfit, most) + 2 * np.log(deviation)
 
 
 def _cheapest_path(costs: Array, states: Array, repeats: Array) -> Array:

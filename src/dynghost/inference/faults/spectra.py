@@ -25,10 +25,12 @@ class Precision(NamedTuple):
     Attributes:
         times: x → Q x, for x (..., T, n).
         diagonal: (T, n): 1 over each value's variance, given the others of its row.
+        gain: The `Spectrum.gain` of the rows that it was fitted to, (T,).
     """
 
     times: Callable[[Array], Array]
     diagonal: Array
+    gain: Array = np.zeros(1)
 
 
 def dot(left: Array, right: Array) -> Array:
@@ -84,12 +86,13 @@ class Spectrum(ABC):
         costs = self._costs(rows, floor)[0]
         return costs[:, 0] - costs.min(1)
 
-    def variances(self, rows: Array, floor: Array) -> Array:
-        """The likeliest, (T, K)."""
+    def fit(self, rows: Array, floor: Array) -> tuple[Precision, Array]:
+        """The likeliest precision, and its coefficients' variances (T, K)."""
         costs, amplitudes = self._costs(rows, floor)
         best = costs.argmin(1)
         variances = self._shapes[best] * amplitudes[np.arange(len(rows)), best, None]
-        return variances if self._classes is None else variances[:, self._classes]
+        variances = variances if self._classes is None else variances[:, self._classes]
+        return self.precision(variances)._replace(gain=costs[:, 0] - costs.min(1)), variances
 
     def _costs(self, rows: Array, floor: Array) -> tuple[Array, Array]:
         count, sizes = self._counts.sum(), self.power(rows) + floor
@@ -135,21 +138,21 @@ class CoarseModes(Spectrum):
         super().__init__(np.append(values, 0)[None], np.append(np.ones(len(values)), self._rest))
 
     def power(self, rows: Array) -> Array:
-        centred = rows - rows.mean(1, keepdims=True)
+        centred = _centred(rows)
         power = np.square(dot(centred, self._vectors))
-        rest = (np.square(centred).sum(1) - power.sum(1)).clip(0) / max(self._rest, 1)
-        return np.column_stack([power, rest])
+        rest = np.maximum(np.square(centred).sum(1) - power.sum(1), 0) / max(self._rest, 1)
+        return np.concatenate([power, rest[:, None]], 1)
 
     def precision(self, variances: Array) -> Precision:
         white = 1 / variances[:, -1:]
         weights = 1 / variances[:, :-1] - white
 
         def times(x: Array) -> Array:
-            x = x - x.mean(-1, keepdims=True)
+            x = _centred(x)
             return dot(dot(x, self._vectors) * weights, self._vectors.T) + white * x
 
         diagonal = dot(weights, self._squares) + white * (1 - 1 / len(self._vectors))
-        return Precision(times, diagonal.clip(1e-9 * white))
+        return Precision(times, np.maximum(diagonal, 1e-9 * white))
 
 
 class SlowLevel(Spectrum):
@@ -182,10 +185,17 @@ def from_centre(rows: Array) -> Array:
 
 def quantiles(rows: Array, *shares: float) -> list[Array]:
     """Along the last axis, which is kept, of the values that aren't NaN. 0 if none are."""
-    ranked, last = np.sort(rows), (~np.isnan(rows)).sum(-1, keepdims=True) - 1
+    ranked = np.sort(rows)
+    if not np.isnan(ranked[..., -1]).any():
+        return [ranked[..., int((rows.shape[-1] - 1) * share + 0.5), None] for share in shares]
+    last = (~np.isnan(rows)).sum(-1, keepdims=True) - 1
     places = (last * np.array(shares) + 0.5).astype(int)
     found = np.where(last < 0, 0, np.take_along_axis(ranked, places, -1))
     return [found[..., k, None] for k in range(len(shares))]
+
+
+def _centred(rows: Array) -> Array:
+    return rows - rows.sum(-1, keepdims=True) / rows.shape[-1]
 
 
 def _mirrored(rows: Array) -> Array:

@@ -68,20 +68,9 @@ def _dead(known: Explained, step: float) -> Array:
     return np.flatnonzero(dead)
 
 
-def _errors(known: Explained) -> tuple[Array, Array]:
-    """Each reading's held-out error, and the deviation that the model expects of it: (T, M)."""
-    model, weights = known.model, known.weights
-    if weights.sums is None:
-        diagonal = model.from_differences(weights.scene.diagonal, squared=True)
-    else:
-        diagonal = model.from_sums(weights.sums.diagonal) / model.steps**0.5
-    errors = np.where(known.usable, known.residual / diagonal, known.rows - middle(known.rows))
-    return errors, diagonal**-0.5
-
-
 def _limits(known: Explained, step: float, lag_known: bool) -> tuple[Array, Array]:
     """The errors from which a reading is a suspect, and a spike: (T, M) each."""
-    model, (errors, deviations) = known.model, _errors(known)
+    model, errors, deviations = known.model, known.errors, known.deviations
     sizes = np.where(known.whole, abs(errors) / deviations, np.nan)
     # Sums are Gaussian. The buckets of a few bright points are not, and their tail shows it.
     usual, high, tail = quantiles(sizes, 0.5, 0.7, 0.9 if model.balanced else 0.95)
@@ -134,7 +123,7 @@ def _beyond_any_scene(known: Explained, centre: Array) -> Array:
 
 def _suspects(known: Explained, step: float, lag_known: bool) -> Array:
     layout, model, steps = known.layout, known.model, known.model.steps
-    errors, limits = abs(_errors(known)[0]), _limits(known, step, lag_known)[0]
+    errors, limits = abs(known.errors), _limits(known, step, lag_known)[0]
     excess = np.where(
         np.where(known.usable, known.whole, known.seen) & (errors > limits), errors, 0
     )
@@ -159,11 +148,11 @@ def _suspects(known: Explained, step: float, lag_known: bool) -> Array:
 def _partners(known: Explained) -> Array:
     """Readings beside a spike in their pair, if the sum then makes their difference absurd."""
     layout, model, scene = known.layout, known.model, known.weights.scene
+    if not (model.balanced and len(known.terms.spikes) + len(known.terms.flashes)):
+        return np.empty(0, int)
     wrong = np.zeros(layout.size)
     wrong[known.terms.spikes] = wrong[known.terms.flashes] = 1
-    if not (model.balanced and wrong.any()):
-        return np.empty(0, int)
-    rows = known.rows - _errors(known)[0] * model.steps * ~known.seen
+    rows = known.rows - known.errors * model.steps * ~known.seen
     errors = np.square(scene.times(model.differences(rows))) / scene.diagonal
     errors[model.all_on[model.places(layout.frames)]] = 0
     absurd = errors.reshape(len(rows), -1, model.parts).max(2) > _ABSURD**2

@@ -10,6 +10,7 @@ from dynghost.inference.faults.edges import SHARPER, sharpness
 from dynghost.inference.faults.frames import FrameModel, least_noise
 from dynghost.inference.faults.reading import has_both_signs
 from dynghost.inference.faults.spectra import from_centre, quantiles
+from dynghost.inference.faults.terms import Explained
 from dynghost.inference.faults.trace import Layout
 from dynghost.patterns.drawn import Drawn
 
@@ -58,10 +59,23 @@ def track(model: FrameModel, stream: Array, offsets: Array, told: bool) -> Array
     return offsets if told else offsets + count * _sets_ahead(model, stream, int(offsets[0]))
 
 
+def shows_picture(known: Explained) -> bool:
+    """True if each frame, nearly whole, is so plain a picture that `track` has nothing to find."""
+    model = known.model
+    if model.coherent or model.steps > 1 or _sets_overlap(model):
+        return False
+    full = known.seen.sum(1) > (1 - _GAPPY) * model.count
+    return bool((full & (known.weights.scene.gain > _PLAIN)).all())
+
+
+def _sets_overlap(model: FrameModel) -> bool:
+    order = model.schedule.order
+    return model.sets > 1 and order is not None and len(order) != model.rig.operator.count
+
+
 def _sets_ahead(model: FrameModel, stream: Array, offset: int) -> int:
     """Sets that share their coarse patterns look alike. Only the right ones agree on the rest."""
-    order = model.schedule.order
-    if model.sets == 1 or order is None or len(order) == model.rig.operator.count:
+    if (order := model.schedule.order) is None or not _sets_overlap(model):
         return 0
     layout = Layout(model, offset, len(stream := stream[: _CYCLES * model.count]))
     signs = np.sign(np.nan_to_num(from_centre(model.differences(layout.rows(stream)))))

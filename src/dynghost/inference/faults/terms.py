@@ -15,7 +15,7 @@ import numpy as np
 from dynghost.detectors.lag import Lag
 from dynghost.files.arrays import Array
 from dynghost.inference.faults.frames import Weights, least_noise
-from dynghost.inference.faults.spectra import quantiles
+from dynghost.inference.faults.spectra import middle, quantiles
 from dynghost.inference.faults.trace import Layout
 
 _ITERATIONS = 12
@@ -127,6 +127,22 @@ class Explained:
     def residual(self) -> Array:
         """α = Q · light, (T, M), of the part that depends least on the scene."""
         return self.witness(self.surprise) * self.seen
+
+    @cached_property
+    def deviations(self) -> Array:
+        """What the model expects of the `errors`, (T, M)."""
+        model, weights = self.model, self.weights
+        if weights.sums is None:
+            return model.from_differences(weights.scene.diagonal, squared=True) ** -0.5
+        return (model.from_sums(weights.sums.diagonal) / model.steps**0.5) ** -0.5
+
+    @cached_property
+    def errors(self) -> Array:
+        """Each reading less what the others predict of it, (T, M)."""
+        errors = self.residual * np.square(self.deviations)
+        if self.usable.all():
+            return errors
+        return np.where(self.usable, errors, self.rows - middle(self.rows))
 
     @cached_property
     def whole(self) -> Array:

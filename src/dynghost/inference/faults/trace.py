@@ -20,6 +20,7 @@ class Layout:
         frames: Their numbers, (T,).
         index: Each reading's position in the stretch, (T, M); `size` where there is none.
         own: False for a reading that is borrowed, or missing.
+        is_whole: No frame is cut short.
     """
 
     def __init__(self, model: FrameModel, first: int, size: int) -> None:
@@ -34,6 +35,7 @@ class Layout:
         present = (index >= 0) & (index < size)
         self.frames, self.index = frames[kept], np.where(present, index, size)[kept]
         self.own = (present if single else own)[kept]
+        self.is_whole = not (first % count or size % count)
 
     @property
     def beginnings(self) -> Array:
@@ -41,10 +43,13 @@ class Layout:
 
         They are the first of the stretch and of each cycle, since a projector may pause there.
         """
-        return np.union1d(0, np.arange(-self.first % self.model.cycle, self.size, self.model.cycle))
+        cycle = self.model.cycle
+        return np.maximum(np.arange(-(self.first % cycle), self.size, cycle), 0)
 
     def rows(self, values: Array, missing: float = np.nan) -> Array:
         """(..., size) → (..., T, M)."""
+        if self.is_whole:
+            return values.reshape(*values.shape[:-1], *self.index.shape).copy()
         return np.concatenate([values, np.full_like(values[..., :1], missing)], -1)[..., self.index]
 
     def summed(self, rows: Array) -> Array:
@@ -53,6 +58,8 @@ class Layout:
 
     def stream(self, rows: Array, missing: float = 0) -> Array:
         """(T, M) → (size,), each from its own frame."""
+        if self.is_whole:
+            return rows.flatten()
         values = np.full(self.size, missing, rows.dtype)
         values[self.index[self.own]] = rows[self.own]
         return values
