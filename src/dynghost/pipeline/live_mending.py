@@ -14,7 +14,7 @@ from dynghost.recordings import Fault, Repair
 _MOST_FRAMES, _READINGS = 4, 4096
 """That are searched at each push."""
 _PATIENCE = 8
-"""Pushes between searches while each frame looks like the last; and the first, which get one."""
+"""Pushes between searches while each frame looks like the last, once there are enough to search."""
 _WHOLE = 0.95
 """Of its buckets: a frame that has so many is shown without waiting for the rest."""
 _EVENTS = Fault.MISSED, Fault.EXTRA
@@ -45,11 +45,10 @@ class LiveMender:
         self.pushed += 1
         if self.mender.idle:
             return None
-        self._readings = np.append(self._readings, light)[-self._length :]
-        self._offsets = np.append(self._offsets, np.full(self._count, self._offset))[
-            -self._length :
-        ]
-        due = self.pushed <= _PATIENCE or self.pushed % _PATIENCE == 0
+        kept = slice(self._count - self._length, None)
+        self._readings = np.concatenate([self._readings[kept], light])
+        self._offsets = np.concatenate([self._offsets[kept], np.full(self._count, self._offset)])
+        due = self.pushed <= _MOST_FRAMES or self.pushed % _PATIENCE == 0
         if not due and is_as_before(self._glance(light), self._unexplained):
             return None
         mended, self._unexplained = self._searched(), math.nan

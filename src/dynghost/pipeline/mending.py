@@ -33,6 +33,8 @@ _PLAIN = 100.0
 """In −2 log p: a picture so clear is in step, whatever else is wrong."""
 _JUDGED, _READINGS = 8, 4096
 """The most frames on which the sign is judged, and about the most readings for their order."""
+_HEAD = 2**14
+"""The first patterns or pairs of a larger set tell its order as well as all of them do."""
 
 
 class Mended(NamedTuple):
@@ -101,14 +103,17 @@ class Mender:
             return None
         offsets = np.full(len(stream), frames.start * model.count + (self.start or 0))
         rows, numbers = _in_frames(model, self.as_told(stream, offsets))
-        if picture_in(model, rows, numbers) < _PLAIN:  # Other faults may blur every reading alike.
+        own, *_ = judges = self._judges
+        # Other faults may blur every reading alike.
+        if picture_in(own, rows[:, : own.count], numbers) < _PLAIN:
             rows, numbers = _in_frames(model, self.find(stream, offsets, np.empty(0, int))[0])
-        best = better_reading([model, *self._rival_models], rows, numbers)
+        best = better_reading(judges, rows[:, : own.count], numbers)
         return self.rivals[best - 1] if best else None
 
     def reading(self, rival: Rival, schedule: Schedule) -> "Mender":
         """One like this, for a rival whose patterns are `schedule`."""
-        rig = self._rival_models[self.rivals.index(rival)].rig
+        judge = self._judges[1 + self.rivals.index(rival)]
+        rig = judge.rig if judge.count == schedule.count else _rig_of(schedule)
         return replace(self, schedule=schedule, rig=rig, rivals=())
 
     def mend_all(
@@ -247,8 +252,12 @@ class Mender:
         return self.schedule.steps > 1 and self.schedule.balanced
 
     @cached_property
-    def _rival_models(self) -> list[FrameModel]:
-        return [self._model_of(Rig(rival.load().differences().quickest())) for rival in self.rivals]
+    def _judges(self) -> list[FrameModel]:
+        """For the patterns as they were given and for each rival. Of a large set, for its head."""
+        assert self.model
+        head = _head(self.schedule)
+        own = self.model if head is self.schedule else self._model_of(_rig_of(head))
+        return [own, *(self._model_of(_rig_of(_head(rival.load()))) for rival in self.rivals)]
 
     def _other_start(self, model: FrameModel, stream: Array, offsets: Array) -> int | None:
         """One that fits where the user's doesn't, in the first frame and in the one after it."""
@@ -289,6 +298,17 @@ def signed(mended: Mended, unit: float, turned: Fault | None, frames: range) -> 
         return mended._replace(light=mended.light * unit)
     repairs = [*mended.repairs, Repair(turned, frames)]
     return mended._replace(light=mended.light * -unit, repairs=repairs, sign=-1)
+
+
+def _head(schedule: Schedule) -> Schedule:
+    size = _HEAD * schedule.steps
+    if schedule.sets > 1 or schedule.length <= size:
+        return schedule
+    return Schedule(schedule.operator.subset(schedule.numbers(0, 1)[0, :size]), 1, schedule.steps)
+
+
+def _rig_of(schedule: Schedule) -> Rig:
+    return Rig(schedule.differences().quickest())
 
 
 def _in_frames(model: FrameModel, found: Findings) -> tuple[Array, Array]:

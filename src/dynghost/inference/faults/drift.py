@@ -1,5 +1,7 @@
 """The lamp's drift: a level that changes within frames, where the scene can't be the cause."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.polynomial import legendre
 
@@ -62,15 +64,28 @@ def _shapes(layout: Layout) -> tuple[Array, Array]:
     model, present = layout.model, layout.index < layout.size
     begin = layout.index.min(1, keepdims=True)
     end = (layout.index * present).max(1, keepdims=True)
-    some = slice(1 if layout.is_whole else None)
-    phases = (2 * (layout.index - begin)[some] / np.maximum(end - begin, 1)[some] - 1) * present[some]
     degree = min(max(model.count // model.steps // 40, 1), _DEGREE)
-    return legendre.legvander(phases, degree)[..., 1:].transpose(2, 0, 1), (begin + end)[:, 0] / 2
+    if layout.is_whole:
+        return _over_whole_frame(model.count, degree), (begin + end)[:, 0] / 2
+    phases = (2 * (layout.index - begin) / np.maximum(end - begin, 1) - 1) * present
+    return _polynomials(phases, degree), (begin + end)[:, 0] / 2
+
+
+@lru_cache(2)
+def _over_whole_frame(count: int, degree: int) -> Array:
+    return _polynomials(np.linspace(-1, 1, count)[None], degree)
+
+
+def _polynomials(phases: Array, degree: int) -> Array:
+    return legendre.legvander(phases, degree)[..., 1:].transpose(2, 0, 1)
 
 
 def _evidence(known: Explained, columns: Array, rows: Array) -> tuple[Array, Array]:
     """Bᵀ Q y, (T, K), and Bᵀ Q B, (T, K, K). The sums' slow level is what is sought here."""
     model, noise = known.model, known.weights.noise
+    if (gram := known.weights.scene.gram) and noise is None and columns.shape[1] == 1:
+        pull = known.residual if rows is known.rows and known.seen.all() else known.witness(rows)
+        return dot(pull, columns[:, 0].T), gram(columns[:, 0])
     if noise is None:
         weighted = known.witness(columns)
     else:

@@ -1,5 +1,6 @@
 """The likelihood of one frame's readings, which is quick enough to try many faults on."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -98,10 +99,11 @@ class FrameModel:
             return False
         if isinstance(operator := self.schedule.operator, Fast):
             return True
-        some = operator.typical.take(torch.arange(min(operator.count, 188)))[:, ::3, ::3].double()
-        squares = (some - some.mean(0)).square()
-        lit = squares.mean(0) > 0.1 * squares.mean(0).max()
-        kurtosis = squares.square().mean(0)[lit] / squares.mean(0)[lit].square()
+        some = operator.typical.patterns[:188, ::3, ::3] / max(operator.rms, 1e-37)
+        squares = some.sub_(some.mean(0)).square_()
+        variance = squares.mean(0)
+        lit = variance > 0.1 * variance.max()
+        kurtosis = squares.square_().mean(0)[lit] / variance[lit].square()
         return bool(lit.any() and kurtosis.median() < _MOST_KURTOSIS)
 
     @cached_property
@@ -142,13 +144,15 @@ class FrameModel:
         if self.coherent:
             return False
         some = self.schedule.operator.take(self.schedule.numbers(0, 1)[0][:FEWEST]).flatten(1)
-        spectra = torch.fft.rfft(some.double() - some.double().mean(0))[:, 1:]
-        before, after = spectra[:-1], spectra[1:]
+        mean, rms = some.mean(0), max(self.schedule.operator.rms, 1e-37)
+        spectra = (torch.fft.rfft((pattern - mean) / rms) for pattern in some)
         # What two neighbours have in common is one shift, the same for all.
-        cross, power = (
-            torch.fft.irfft(torch.nn.functional.pad((after * other.conj()).sum(0), (1, 0)))
-            for other in (before, after)
-        )
+        sums = torch.zeros(2, len(mean) // 2 + 1, dtype=torch.complex64)
+        for before, after in itertools.pairwise(spectra):
+            sums[0].addcmul_(after, before.conj())
+            sums[1].addcmul_(after, after.conj())
+        sums[:, 0] = 0
+        cross, power = torch.fft.irfft(sums)
         return bool(cross.argmax() > 0 and cross.max() > _ALIKE * power[0])
 
     @cached_property
@@ -305,7 +309,7 @@ class FrameModel:
         scene = self.scene(self.differences(rows), frames, floor)
         if not self.balanced:
             return Weights(scene, None, None)
-        sums, variances = self._level.fit(self.sums(rows), floor)
+        sums, variances = self.level.fit(self.sums(rows), floor)
         return Weights(scene, sums, variances[:, -1:])
 
     def weigh(self, weights: Weights, rows: Array) -> Array:
@@ -320,7 +324,8 @@ class FrameModel:
         return self.from_sums(weights.sums.times(self.sums(rows)))
 
     @cached_property
-    def _level(self) -> SlowLevel:
+    def level(self) -> SlowLevel:
+        """The spectrum of a frame's sums."""
         return SlowLevel(self.count // self.steps)
 
     def _by_set(self, frames: Array) -> Iterator[tuple[Array | slice, Spectrum]]:

@@ -64,6 +64,8 @@ def _line(known: Explained) -> float | None:
     chance = math.log(len(residual)) + _SURE
     needed = chance * (1 + chance / min(teeth, 3 * _BAND)) / math.log(2)
     levels, gap = middle(power)[:, 0], np.full(_BAND, np.nan)
+    if power.max() < needed * levels.min():
+        return None
     levels = np.concatenate([gap, levels, gap])
     sides = quantiles(sliding_window_view(levels, _BAND), 0.5)[0]
     excess = (power / (np.maximum(sides[:teeth], sides[_BAND + 1 :]) + 1e-300)).ravel()

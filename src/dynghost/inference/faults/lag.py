@@ -173,7 +173,8 @@ def _expected(known: Explained) -> Array:
     model, scene = known.model, known.weights.scene
     values = model.differences(known.rows)
     if not model.balanced:
-        values = values - scene.times(values) / scene.diagonal
+        plain = model.steps == 1 and known.seen.all()
+        values = values - (known.errors if plain else scene.times(values) / scene.diagonal)
     return model.from_differences(values - middle(values))
 
 

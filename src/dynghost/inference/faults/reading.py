@@ -94,12 +94,12 @@ def is_negative(model: FrameModel, rows: Array, frames: Array) -> bool:
     rows, frames = (each[2 * seen >= seen.max()] for each in (rows, frames))
     values, places = model.differences(rows), model.places(frames)
     low, centre, high = quantiles(values, 0.16, 0.5, 0.84)
-    values, spread = np.nan_to_num(values - centre), (high - low)[:, 0] / 2
+    values, spread = np.where(np.isnan(values), 0, values - centre), (high - low)[:, 0] / 2
     if model.coherent:
         level = (values * model.all_on[places]).sum(1)
         clear = abs(level) > np.maximum(3 * _SURE * spread, 0.9 * abs(values).max(1))
         return bool(clear.any() and (level[clear] < 0).all())
-    totals = model.totals(places)
+    totals = model.totals(places[:1] if model.sets == 1 else places)
     means, vary = totals.mean(1), _totals_vary(totals)
     totals = totals - means[:, None]
     if vary:

@@ -19,11 +19,11 @@ def unexplained(model: FrameModel, row: Array, frame: int) -> float:
     rows = row[None]
     if np.isnan(row).any():
         return math.nan
-    weights = model.fit(rows, np.array([frame]), least_noise(rows))
-    differences = model.differences(rows)
-    part, values = (
-        (weights.sums, model.sums(rows)) if weights.sums else (weights.scene, differences)
-    )
+    values = differences = model.differences(rows)
+    if model.balanced:
+        part = model.level.fit(values := model.sums(rows), least_noise(rows))[0]
+    else:
+        part = model.scene(values, np.array([frame]), least_noise(rows))
     errors = abs(part.times(values)) / np.sqrt(part.diagonal)
     if errors.max() > _OUTLIER * max(middle(errors).item(), 0.2):
         return math.nan

@@ -111,13 +111,15 @@ def cannot_slip(known: Explained, repeats: Array) -> bool:
     if (layout.first + layout.size) % known.model.count in (1, known.model.count - 1):
         return False
     mean, deviation = (layout.stream(v) for v in (known.rows - known.errors, known.deviations))
-    readings, size = known.recorded, layout.size
-    beside = (np.arange(size) + np.array([[0], [-1], [1]])).clip(0, size - 1)
-    costs = _student(readings, mean[beside], deviation[beside])
-    gains = np.cumsum(np.where(np.isnan(readings), 0, costs[0] - costs[1:])[:, ::-1], 1)[:, ::-1]
-    best = (gains - np.minimum.accumulate(np.minimum(gains, 0)[:, ::-1], 1)[:, ::-1]).max()
+    readings = known.recorded
+    own, gains = _student(readings, mean, deviation), np.zeros((2, layout.size + 1))
+    gains[0, 2:] = own[1:] - _student(readings[1:], mean[:-1], deviation[:-1])
+    gains[1, 1:-1] = own[:-1] - _student(readings[:-1], mean[1:], deviation[1:])
+    gains[np.isnan(gains)] = 0
+    totals = gains.cumsum(1)
     # A reading that repeats the last is a cheap slip, but one back from it costs as ever.
-    return bool(best < _NEARLY * _SLIP and (gains[0, repeats] < _NEARLY * _SLIP - _REPEAT).all())
+    cheap = totals[0, -1] - totals[0, :-1][repeats].min(initial=np.inf) + _REPEAT
+    return bool(max(cheap, (totals - np.minimum.accumulate(totals, 1)).max()) < _NEARLY * _SLIP)
 
 
 def _ends_on_all_on(model: FrameModel, stream: Array) -> bool:
@@ -157,27 +159,35 @@ def placed(stream: Array, offsets: Array) -> tuple[int, Array]:
 
 
 class _Trials:
-    """Frames of the readings under each of S offsets, and what is expected at their places.
+    """The readings under each of S offsets, and what is expected at their places.
 
     Costs are −2 log p of each reading under each offset, less that under its own: (S, N).
+
+    Attributes:
+        readings: (S, R, steps): at each of the R patterns or pairs that they can reach.
+        rows: The frames under the offsets that the readings have now, (T, M).
     """
 
     def __init__(self, model: FrameModel, trace: Trace, states: Array) -> None:
-        stream, offsets, count = *trace[:2], model.count
+        stream, offsets, count, steps = *trace[:2], model.count, model.steps
         first, source = placed(stream, offsets)
         self.model, self.layout = model, Layout(model, first, len(source))
         hum = trace.hum[first - trace.origin :][: len(source)]
         self.rows = self.layout.rows(np.append(stream, np.nan)[source] - hum)
         own = self.layout.frames
-        frames = np.arange(states[0] // count, (states[-1] + len(stream) - 1) // count + 1)
-        frames = frames if model.sets == 1 else own
-        self.nearest = (frames - own[0]).clip(0, len(own) - 1)
-        places = frames[:, None] * count + np.arange(count)
-        self.sources = places - states[:, None, None]
-        self.inside = (self.sources >= 0) & (self.sources < len(stream))
-        readings = np.where(self.inside, stream.take(self.sources, mode="clip"), np.nan)
-        self.readings = readings - trace.hum.take(places - trace.origin, mode="clip")
-        self.own = np.searchsorted(states, offsets), np.arange(len(stream))
+        runs = np.arange(states[0] // steps, (states[-1] + len(stream) - 1) // steps + 1)
+        frames, self._patterns = np.divmod(runs, count // steps)
+        self._frames = (frames - own[0]).clip(0, len(own) - 1)
+        self._spans = [slice(k, k + len(stream)) for k in states - runs[0] * steps]
+        readings = np.full((len(states), len(runs) * steps), np.nan)
+        for row, span in zip(readings, self._spans, strict=True):
+            row[span] = stream
+        places = np.arange(readings.shape[1]) + (runs[0] * steps - trace.origin)
+        readings -= trace.hum.take(places, mode="clip")
+        self.readings = readings.reshape(len(states), -1, steps)
+        if model.sets > 1:  # A frame beside these had other patterns.
+            self.readings[:, frames != own[self._frames]] = np.nan
+        self._own = np.searchsorted(states, offsets), np.arange(len(stream))
 
     def sum_costs(self) -> Array:
         """Against the running median, with the scatter in the quieter half of the frame."""
@@ -186,9 +196,7 @@ class _Trials:
         mean = quantiles(sliding_window_view(beside, 15, 1), 0.5)[0][..., 0]
         scatter = quantiles(abs(sums - mean), 0.45)[0] / 0.5
         deviation = np.sqrt(np.square(scatter) + least_noise(self.rows))
-        return self._by_reading(
-            self._student(self.model.sums(self.readings), mean, deviation, _MOST)
-        )
+        return self._by_reading(self._costs(self.model.sums(self.readings), mean, deviation, _MOST))
 
     def scene_costs(self) -> Array:
         """Of the differences, against what the rest of their frame predicts."""
@@ -198,12 +206,12 @@ class _Trials:
         deviation = precision.diagonal**-0.5
         if not model.coherent:
             mean = values - precision.times(values) / precision.diagonal
-            lit = precision.gain[self.nearest, None] > _PICTURE
-            return self._by_reading(self._student(trials, mean, deviation) * lit)
+            lit = self._at(precision.gain[:, None] > _PICTURE)
+            return self._by_reading(self._costs(trials, mean, deviation) * lit)
         centre, all_on = middle(values), model.all_on[model.places(layout.frames)]
         top = np.nan_to_num(model.sizes(self.rows)).max(1, keepdims=True) + np.sqrt(floor)
-        brightest = self._student(abs(trials - centre[self.nearest]), top, top / 8)
-        costs = np.where(all_on[self.nearest], brightest, self._student(trials, centre, deviation))
+        brightest = self._costs(abs(trials - self._at(centre)), top, top / 8)
+        costs = np.where(self._at(all_on), brightest, self._costs(trials, centre, deviation))
         if (usual := layout.usual(values)) is not None:
             # If the scene is slow, other cycles tell much more. They may be out of step themselves.
             errors = abs(values - usual)
@@ -212,23 +220,29 @@ class _Trials:
             slow = np.median(quantiles(errors / deviation, 0.8)[0]) < 1.5
             if slow or model.balanced:
                 with np.errstate(invalid="ignore"):
-                    costs = -2 * np.logaddexp(-costs / 2, -self._student(trials, usual, spread) / 2)
+                    costs = -2 * np.logaddexp(-costs / 2, -self._costs(trials, usual, spread) / 2)
         return self._by_reading(costs)
 
-    def _student(self, trials: Array, mean: Array, deviation: Array, most: float = 50) -> Array:
-        mean, deviation = mean[self.nearest], deviation[self.nearest]
-        return _student(trials, mean, deviation, most)
+    def _at(self, values: Array) -> Array:
+        """Values (T, n) of each frame, or of each of its patterns, at the trials' places."""
+        if values.shape[1] == 1:
+            return values[self._frames]
+        runs = values.reshape(len(values), self.model.count // self.model.steps, -1)
+        return runs[self._frames, self._patterns]
+
+    def _costs(self, trials: Array, mean: Array, deviation: Array, most: float = 50) -> Array:
+        return _student(trials, self._at(mean), self._at(deviation), most)
 
     def _by_reading(self, each: Array) -> Array:
-        steps = self.model.steps
-        runs = each.reshape(*each.shape[:2], self.model.count // steps, -1).sum(-1)
-        runs = runs * self.model.has_enough(~np.isnan(self.rows))[self.nearest]
-        costs = np.full((len(each), len(self.own[0])), np.nan)
-        shares = runs.repeat(steps, -1)[self.inside] / steps
-        costs[np.nonzero(self.inside)[0], self.sources[self.inside]] = shares
+        steps, enough = self.model.steps, self._at(self.model.has_enough(~np.isnan(self.rows)))
+        runs = each.sum(2) * (enough[:, 0] / steps)
+        spans = zip(runs, self._spans, strict=True)
+        costs = np.stack([row.repeat(steps)[span] for row, span in spans])
         # What an offset can't judge is neither for it nor against it.
-        own = costs[self.own]
-        return np.nan_to_num(costs - np.where(np.isnan(own), np.fmin.reduce(costs), own))
+        own = costs[self._own]
+        costs -= np.where(np.isnan(own), np.fmin.reduce(costs), own)
+        costs[np.isnan(costs)] = 0
+        return costs
 
 
 def _student(trials: Array, mean: Array, deviation: Array, most: float = 50) -> Array:

@@ -26,11 +26,13 @@ class Precision(NamedTuple):
         times: x → Q x, for x (..., T, n).
         diagonal: (T, n): 1 over each value's variance, given the others of its row.
         gain: The `Spectrum.gain` of the rows that it was fitted to, (T,).
+        gram: B → B Q Bᵀ, (T, K, K), for columns (K, n) that all rows share, if that is quick.
     """
 
     times: Callable[[Array], Array]
     diagonal: Array
     gain: Array = np.zeros(1)
+    gram: Callable[[Array], Array] | None = None
 
 
 def dot(left: Array, right: Array) -> Array:
@@ -151,8 +153,12 @@ class CoarseModes(Spectrum):
             x = _centred(x)
             return dot(dot(x, self._vectors) * weights, self._vectors.T) + white * x
 
+        def gram(x: Array) -> Array:
+            modes = dot(x := _centred(x), self._vectors)
+            return dot(modes * weights[:, None], modes.T) + white[..., None] * dot(x, x.T)
+
         diagonal = dot(weights, self._squares) + white * (1 - 1 / len(self._vectors))
-        return Precision(times, np.maximum(diagonal, 1e-9 * white))
+        return Precision(times, np.maximum(diagonal, 1e-9 * white), gram=gram)
 
 
 class SlowLevel(Spectrum):
