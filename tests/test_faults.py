@@ -161,6 +161,28 @@ def test_an_order_is_taken_unless_another_was_asked_for(order):
     assert f"order={order}" in asked.doubts[0]
 
 
+def test_the_order_of_a_large_set_is_told_from_its_head(monkeypatch):
+    monkeypatch.setattr("dynghost.pipeline.mending._HEAD", 150)
+    made, _, plain = rig(f"{PAIRS},order=natural", 1)
+    result = dynghost.reconstruct(np.roll(made.buckets, -20), PAIRS, "gp")
+    assert kinds(result) == {Fault.ORDER, Fault.START}
+    assert error(result, made) == pytest.approx(plain)
+
+
+def test_the_bound_on_slips_changes_no_repair(monkeypatch):
+    """Slips near either end gain the least, and repeated readings cost the least."""
+    made, camera, _ = rig(SPECKLE, 2)
+    rng, stream, traces = np.random.default_rng(0), made.buckets.ravel(), []
+    for place in (1, 3, 8, 20, 300, -20, -8, -4, -2):
+        noisy = stream + rng.normal(0, 0.2 * stream.std(), len(stream))
+        traces += [noisy, np.insert(noisy, place, noisy[place])[:-1]]
+        traces.append(np.append(np.delete(noisy, place), noisy[0]))
+    quick = [camera.job(trace).repairs for trace in traces]
+    assert 5 < sum(map(bool, quick)) < 18
+    monkeypatch.setattr("dynghost.inference.faults.alignment.cannot_slip", lambda *_: False)
+    assert [camera.job(trace).repairs for trace in traces] == quick
+
+
 def test_complements_first_and_patterns_flattened_the_other_way():
     made, camera, plain = rig(PAIRS)
     result = camera(made.buckets.reshape(-1, 2)[:, ::-1].ravel())
@@ -467,6 +489,7 @@ def test_the_precision_of_coarse_modes_is_the_textbook_one():
     found = CoarseModes(modes).precision(variances)
     assert np.allclose(found.times(np.eye(30)[:, None])[:, 0], expected, atol=1e-5)
     assert np.allclose(found.diagonal[0], expected.diagonal(), atol=1e-5)
+    assert np.allclose(found.gram(np.eye(30))[0], expected, atol=1e-5)
 
 
 def test_the_path_of_offsets_is_the_cheapest():

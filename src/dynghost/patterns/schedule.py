@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -68,7 +69,7 @@ class Schedule:
         shown = self.operator.subset(self.numbers(0, self.sets).flatten())
         return shown.patterns.unflatten(0, (self.sets, -1)).squeeze(0)
 
-    @property
+    @cached_property
     def balanced(self) -> bool:
         """True if the steps of every pattern add up to the same light in each pixel."""
         some = self.operator.take(torch.arange(min(self.operator.count, 16 * self.steps)))

@@ -211,9 +211,7 @@ class Mender:
                 stretch.source[known],
             )
         lag = max(stretch.terms.lag for stretch in found.stretches)
-        repairs = (
-            [] if found.faultless else repairs_of(found, stream, self.schedule, frames, number, wraps)
-        )
+        repairs = repairs_of(found, stream, self.schedule, frames, number, wraps)
         rows = light[:-1].reshape(-1, count), source[:-1].reshape(-1, count)
         if model := self.model:
             if model.balanced and self.lacks_level(rows[0], frames.start):
@@ -245,11 +243,8 @@ class Mender:
         return (None, [Doubt(Kind.OTHER_SIGN)]) if self.polarity else (Fault.INVERTED, [])
 
     def _model_of(self, rig: Rig) -> FrameModel:
-        return FrameModel(rig, self.schedule.steps, self._balanced)
-
-    @cached_property
-    def _balanced(self) -> bool:
-        return self.schedule.steps > 1 and self.schedule.balanced
+        steps = self.schedule.steps
+        return FrameModel(rig, steps, steps > 1 and self.schedule.balanced)
 
     @cached_property
     def _judges(self) -> list[FrameModel]:

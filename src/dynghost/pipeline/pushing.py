@@ -2,8 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,7 +43,7 @@ def checked_frame(values: Array, planes: Planes, schedule: Schedule, detector: D
         raise InputError(f"buckets: has shape {dimensions(values.shape)}; {way_out}")
     framed = in_planes(values, "buckets", schedule, planes)[0]
     rows = torch.from_numpy(framed.astype(float).reshape(len(framed), 1, -1))
-    if not rows.isnan().all():
+    if not np.isnan(framed).all():
         detector.check_readings(rows, "buckets")
         check_range(rows, "buckets", schedule)
     return rows
@@ -103,14 +105,15 @@ class LiveRecording:
             found = stream.push(frame)
         else:
             found = stream.push(frame.single(0))
-        before, self._unseen = self._unseen, bool(frame.data.values.isnan().all())
+        before, self._unseen = self._unseen, bool(np.isnan(frame.data.values.numpy()).all())
         guessed, recent = before and self._unseen, list(stream.recent)
-        found = unknown(self.units.restored(found, self.planes), torch.tensor([guessed]))
+        found = self.units.restored(found, self.planes)
+        found = unknown(found, torch.tensor([True])) if guessed else found
 
-        @single_precision()
         def doubts() -> list[str]:
-            light = [float(each.light()) for each in recent]
-            own = in_words(found.doubts(), light, recent[0].first).values()
+            with single_precision():
+                light = [float(each.light()) for each in recent]
+                own = in_words(found.doubts(), light, recent[0].first).values()
             blank = [str(Doubt(Kind.NO_BUCKETS))] * guessed
             return [*saturation(rows, self.detector), *warnings, *blank, *own]
 
@@ -125,13 +128,15 @@ class LiveRecording:
         return Readings(torch.cat(values, 2)[:, 0, -size:], variance)
 
 
+@single_precision()
+def _first(check: Callable[[], Tensor]) -> Array:
+    return check()[0].numpy()
+
+
 def _as_result(
     found: Estimate, settings: dict[str, Any], doubts: Callable[[], list[str]], planes: Planes
 ) -> Reconstruction:
-    std, misfit = (
-        part and single_precision()(lambda f=part: f()[0].numpy())
-        for part in (found.std, found.misfit)
-    )
+    std, misfit = (part and partial(_first, part) for part in (found.std, found.misfit))
     settings = {"method": found.stand_in[0]} if found.stand_in else settings
     noise, offset = per_channel([found]) if found.channels else (found.noise_std, found.offset)
     return Reconstruction(

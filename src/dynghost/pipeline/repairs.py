@@ -52,6 +52,8 @@ def repairs_of(
     start = int(found.offsets[0] % schedule.length)
     repairs = [Repair(Fault.START, every, str(start))] * (start != 0)
     jumps = np.diff(found.offsets)
+    if not jumps.any() and all(stretch.terms.faultless for stretch in found.stretches):
+        return repairs
     for kind, slips in ((Fault.MISSED, jumps > 0), (Fault.EXTRA, jumps < 0)):
         places = np.flatnonzero(slips) + found.offsets[:-1][slips] + (kind is Fault.MISSED)
         groups = [places] if len(places := shown(places)) > _LISTED else places[:, None]

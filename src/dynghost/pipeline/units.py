@@ -63,7 +63,8 @@ class Units:
                 readings = Readings(readings.values, each.expand_as(readings.values))
         if steps > 1 and times is not None:
             times = times.unflatten(1, (-1, steps)).mean(2).repeat_interleave(len(mixing(steps)), 1)
-        values, variance = readings.differences(steps).scaled(self.factor)
+        readings = readings.differences(steps)
+        values, variance = readings if self.factor == 1 else readings.scaled(self.factor)
         data = Measurements.of(Readings(values[0]), self.schedule, first, times)
         if turn:
             data = replace(data, numbers=self.schedule.numbers(first + turn, len(data)))

@@ -30,7 +30,7 @@ def check_buckets(buckets: Array, name: str, schedule: Schedule, detector: Detec
 
 
 def check_range(light: Tensor, name: str, schedule: Schedule) -> None:
-    if light.nan_to_num().abs_().max() > 1e30 * schedule.operator.rms:
+    if np.fmax.reduce(abs(light.numpy()), None) > 1e30 * schedule.operator.rms:
         raise InputError(f"{name}: is over 1e30 times the patterns; check the units of both")
 
 

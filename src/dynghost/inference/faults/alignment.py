@@ -70,16 +70,17 @@ class Aligner:
             found = found._replace(known=self.explain(found.known))
         else:
             found = self._explained(tracked)
-        if (terms := found.known.terms).hums or terms.lamp is not None:
+        if (terms := found.known.terms).faultless and in_place:
+            return found
+        if terms.hums or terms.lamp is not None:
             again = self._tracked(_notched(self._calmed(found), terms.hums).readings, found.offsets)
             found = found if np.array_equal(again, found.offsets) else self._explained(again)
-        if not (in_place and terms.faultless):
-            found = self._settled(found)
+        found = self._settled(found)
         if len(self.trace.readings) >= FEW_CYCLES * self.model.count or self.model.sliding:
             return found
         # No other frame shows up a wrong guess, so a second one is followed to its end.
-        if (offsets := self._second_guess(found)) is not None:
-            other = self._in_cycle_order(self._settled(self._explained(offsets)))
+        if (guess := self._second_guess(found)) is not None:
+            other = self._in_cycle_order(self._settled(self._explained(guess)))
             clearer = _picture(other.known) > SHARPER * _picture(found.known) + EVIDENCE
             if clearer and (_explains_all(other.known) or not self.model.balanced):
                 return other

@@ -99,7 +99,7 @@ def _evidence(known: Explained, columns: Array, rows: Array) -> tuple[Array, Arr
 def _likeliest(score: Array, information: Array) -> tuple[Array, float, Array]:
     """Under the best prior: each frame's coefficients, their gain, and each slope's error."""
     degrees = np.arange(1, score.shape[1] + 1)
-    priors = (_SIZES[:, None] * degrees**-_FALLS[:, None, None]).reshape(-1, len(degrees))
+    priors = (_SIZES[:, None] * degrees ** -_FALLS[:, None, None]).reshape(-1, len(degrees))
     scaled = information * (priors[:, :, None] * priors[:, None])[:, None] + np.eye(len(degrees))
     pulls = score * priors[:, None]
     solved = np.linalg.solve(scaled, pulls[..., None])[..., 0]

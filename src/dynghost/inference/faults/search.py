@@ -46,10 +46,6 @@ class Findings(NamedTuple):
     offsets: Array
     stretches: list[Stretch]
 
-    @property
-    def faultless(self) -> bool:
-        return not self.offsets.any() and all(each.terms.faultless for each in self.stretches)
-
 
 def search(
     model: FrameModel, stream: Array, offsets: Array, fixed: Array, lag: float | None

@@ -1,7 +1,7 @@
 """Covariances that are diagonal in a known basis, with a spectrum that each frame fits anew.
 
-Arrays here are small, so NumPy is the quicker. Products go through PyTorch, since NumPy's BLAS
-would wake threads that fight PyTorch's.
+Arrays here are small, so NumPy is the quicker. Large products go through PyTorch, since NumPy's
+BLAS would wake threads that fight PyTorch's.
 """
 
 from abc import ABC, abstractmethod
@@ -17,6 +17,8 @@ _SLOPES = 0.6, 1.0, 1.4
 _MOST_CLASSES = 2048
 _HALF_MOMENT = 0.822
 """The mean of √|z| for a standard Gaussian z."""
+_UNTHREADED = 2**18
+"""Multiplications in a product, below which OpenBLAS keeps to one thread."""
 
 
 class Precision(NamedTuple):
@@ -36,6 +38,8 @@ class Precision(NamedTuple):
 
 
 def dot(left: Array, right: Array) -> Array:
+    if left.size * right.shape[-1] < _UNTHREADED:
+        return left @ right
     return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
 
 
