@@ -1,5 +1,6 @@
 """Which rows of a transform are shown when: the first few, one's own, or a schedule for video."""
 
+import bisect
 import math
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from dynghost.patterns.grids import Shape
 VIDEO_PERIOD = 128
 """Frames after which a video schedule repeats, unless `sets` says."""
 _MAX_ROWS = 2**24
+_KNEE_STEPS = 2**44
+"""In one unit of log f₀."""
 
 
 class Ordering(NamedTuple):
@@ -80,8 +83,6 @@ def video(frequency: Array, count: int | None, sets: int, speed: float | None) -
         speed: How fast the scene moves, in pixels a frame. Detail that is gone before its turn
             comes again isn't worth a bucket, so a faster scene gets a higher power p.
     """
-    from scipy.optimize import brentq
-
     speed = 1.0 if speed is None else speed
     check_number("speed", speed, 0, 1000)
     ranked = np.argsort(frequency, axis=None, kind="stable")
@@ -90,14 +91,26 @@ def video(frequency: Array, count: int | None, sets: int, speed: float | None) -
     ranked = ranked[: max(int((frequency <= 0.5).sum()), 8 * count)]
     frequency, power = frequency.ravel()[ranked] + 1e-9, 1.5 + min(speed, 30) / 2
 
-    def rates(knee: float) -> Array:
-        return np.minimum(1, math.exp(knee) / frequency) ** power
+    def rates(knee: int) -> Array:
+        return np.minimum(1, math.exp(knee / _KNEE_STEPS) / frequency) ** power
 
-    rate = rates(brentq(lambda knee: rates(knee).sum() - count + 1e-6, -50, 1))
+    knees = range(-50 * _KNEE_STEPS, _KNEE_STEPS)
+    rate = rates(knees[bisect.bisect(knees, count - 1e-6, key=lambda knee: rates(knee).sum())])
     credit, shown = np.random.RandomState(0).random_sample(len(rate)), []  # A frozen stream.
     credit[rate == 1] = np.inf
     for _ in range(sets):
         credit += rate
-        shown.append(np.sort(np.argsort(-credit, kind="stable")[:count]))
+        shown.append(_largest(credit, count))
         credit[shown[-1]] -= 1
     return torch.from_numpy(ranked[np.concatenate(shown)])
+
+
+def _largest(values: Array, count: int) -> Array:
+    """The places of so many largest values, rising. Of equal ones, the first.
+
+    >>> _largest(np.array([1, 3, 2, 5, 2]), 3).tolist()
+    [1, 2, 3]
+    """
+    chosen = values > (least := np.partition(values, -count)[-count])
+    chosen[np.flatnonzero(values == least)[: count - np.count_nonzero(chosen)]] = True
+    return np.flatnonzero(chosen)

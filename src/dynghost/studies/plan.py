@@ -22,7 +22,7 @@ from dynghost.options.definitions import MethodLike
 from dynghost.options.signatures import refuses_typos
 from dynghost.patterns import Schedule, load_patterns
 from dynghost.patterns.specs import parse_shape
-from dynghost.pipeline.camera import Reconstructor
+from dynghost.pipeline.camera import Reconstructor, SingleUse
 from dynghost.precision import single_precision
 from dynghost.scenes import Staging, open_scenes
 from dynghost.studies.plan_output import Curve, Goal, describe, write
@@ -146,14 +146,15 @@ def plan(
     if output is not None:
         make_folder(Path(output))
     curves = []
-    for (family, count), schedule in rigs.items():
-        camera = Reconstructor(schedule, method, model=model, timing="frozen")
+    for family, count in specs:
+        schedule = rigs.pop((family, count))  # What is worked out for it goes when it does.
+        camera = SingleUse(schedule, method, model=model, timing="frozen", as_recorded=True)
         if isinstance(camera.method, UnrolledMethod):  # Hundreds of trials would take minutes.
             camera.method.tries_rivals = False
         for name, detector in kinds.items():
             points = list(_scores_by_budget(camera, schedule, detector, budgets, truth, seed))
             curves.append(Curve(name, family, count, points, _least_light(goal, points)))
-            progress(1 / len(rigs) / len(kinds))
+            progress(1 / len(specs) / len(kinds))
     curves.sort(key=lambda curve: (curve.least, -max(p[goal.score] for p in curve.points)))
     if output is not None:
         write(Path(output), goal, curves, truth[0, -1].numpy())
@@ -181,7 +182,7 @@ def _scores_by_budget(
         light, lamp = photons_at_detector(schedule, truth, budget)
         counts = detector.draw(light, torch.Generator().manual_seed(seed))
         readings = [detector.weigh(sequence).scaled(1 / lamp) for sequence in counts]
-        found = torch.stack([_solve(camera, each, truth[0]) for each in readings]).clamp(0, 1)
+        found = _solve(camera, readings, truth).clamp_(0, 1)
         error = float(metrics.mse(found, truth).mean())
         yield {
             "photons": budget,
@@ -193,9 +194,15 @@ def _scores_by_budget(
         }
 
 
-def _solve(camera: Reconstructor, readings: Readings, like: Tensor) -> Tensor:
-    lost = readings.values.isnan().all()
-    return torch.zeros_like(like) if lost else camera.from_readings(readings).frames
+def _solve(camera: Reconstructor, sequences: list[Readings], like: Tensor) -> Tensor:
+    """Frames (S, T, H, W). A sequence that is all saturated stays black."""
+    frames = torch.zeros_like(like)
+    if seen := [k for k, each in enumerate(sequences) if not each.values.isnan().all()]:
+        values, variances = zip(*(sequences[k] for k in seen), strict=True)
+        variance = None if variances[0] is None else torch.stack(variances).numpy()
+        job = camera.job(torch.stack(values), variance=variance)
+        frames[seen] = torch.from_numpy(job.result().frames)
+    return frames
 
 
 def _least_light(goal: Goal, points: list[dict[str, Any]]) -> float:
