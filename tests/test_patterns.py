@@ -108,3 +108,10 @@ def test_specs_ignore_case_and_spaces():
     np.testing.assert_array_equal(
         make_patterns("Random: Count = 3, size=4X5,"), make_patterns("random:count=3,size=4x5")
     )
+
+
+def test_a_camera_keeps_its_patterns_when_their_array_is_used_again():
+    patterns = make_patterns("speckle:count=6,size=8")
+    kept, schedule = patterns.copy(), load_patterns(patterns)
+    patterns[:] = 0
+    np.testing.assert_array_equal(schedule.patterns, kept)

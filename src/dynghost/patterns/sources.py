@@ -79,6 +79,7 @@ def read_patterns(
     storage: Storage,
     fits: Callable[[int], Fit] = lambda count: Fit.EXACTLY,
     decimal: str | None = None,
+    copy: bool = True,
 ) -> Loaded:
     """As `load_patterns`, with the buckets to settle what a file leaves open.
 
@@ -89,6 +90,7 @@ def read_patterns(
         storage: The user's options.
         fits: Says how the buckets suit so many patterns.
         decimal: The decimal mark of a file of text.
+        copy: An array's owner may change it later, so the patterns must not share its memory.
     """
     if is_physics(source):
         shape = None if storage.shape is None else parse_shape("shape", storage.shape)
@@ -118,7 +120,7 @@ def read_patterns(
     if not stacks:
         raise _no_stack(max(found, key=lambda variable: math.prod(variable.shape)), storage)
     variable = only([stack.variable for stack in stacks], "patterns")
-    return Loaded(stacks[0].schedule(), variable)
+    return Loaded(stacks[0].schedule(copy and not is_path(source)), variable)
 
 
 def stack_layout(variable: Variable, storage: Storage) -> str:
@@ -215,7 +217,7 @@ class _Stack:
     def _axis(self, last: bool) -> int:
         return min(2, self.axes - 1) if last else int(self.axes == 4)
 
-    def schedule(self) -> Schedule:
+    def schedule(self, copy: bool) -> Schedule:
         variable, factor = self.variable, self.storage.bin or 1
         check_number(
             "bin", 1 if self.storage.bin is None else self.storage.bin, 1, MAX_SIDE, whole=True
@@ -237,17 +239,8 @@ class _Stack:
             (self.sets * self.count, *size),
             "reduce the patterns with --crop or --bin",
         )
-        patterns = np.empty((self.sets, self.count, *size), np.float32)
-        step = _CHUNK // (self.sets * math.prod(self.size)) + 1
-        for start in range(0, self.count, step):
-            part = self._read(slice(start, min(start + step, self.count)))[
-                ..., window[0], window[1]
-            ]
-            blocks = part.reshape(*part.shape[:2], size[0], factor, size[1], factor)
-            with np.errstate(all="ignore"):
-                patterns[:, start : start + step] = (
-                    part if factor == 1 else blocks.sum((3, 5), np.float32)
-                )
+        with np.errstate(all="ignore"):
+            patterns = self._binned(window, factor, size, copy)
         low, high = patterns.min((1, 2, 3)), patterns.max((1, 2, 3))
         if not np.isfinite([low, high]).all():
             raise InputError(f"{variable}: holds infinite or NaN values; patterns must be finite")
@@ -258,6 +251,22 @@ class _Stack:
         if self.storage.pairs and (self.count % 2 or not holds_complements(operator.patterns)):
             operator = operator.with_complements()
         return Schedule(operator, self.sets, 1 + self.storage.pairs)
+
+    def _binned(self, window: list[slice], factor: int, size: list[int], copy: bool) -> Array:
+        """(P, M, *size) in float32. Without `copy`, it may be the variable's own array."""
+
+        def binned(some: slice) -> Array:
+            part = self._read(some)[..., window[0], window[1]]
+            blocks = part.reshape(*part.shape[:2], size[0], factor, size[1], factor)
+            return part if factor == 1 else blocks.sum((3, 5), np.float32)
+
+        step = _CHUNK // (self.sets * math.prod(self.size)) + 1
+        if step >= self.count and not copy:
+            return np.require(binned(slice(0, self.count)), np.float32, "CAWE")
+        patterns = np.empty((self.sets, self.count, *size), np.float32)
+        for start in range(0, self.count, step):
+            patterns[:, start : start + step] = binned(slice(start, min(start + step, self.count)))
+        return patterns
 
     def _read(self, some: slice) -> Array:
         """(P, some, H, W)."""

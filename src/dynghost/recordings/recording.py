@@ -17,8 +17,9 @@ from dynghost.files.arrays import Array, as_array
 from dynghost.files.channels import ChannelAxis
 from dynghost.files.hdf5 import create_hdf5, open_hdf5
 from dynghost.files.measurements import may_be_measured
-from dynghost.patterns import Schedule, load_patterns
+from dynghost.patterns import Schedule
 from dynghost.patterns.orders import Ordering
+from dynghost.patterns.sources import Storage, read_patterns
 from dynghost.patterns.specs import from_spec, order_file
 
 if TYPE_CHECKING:
@@ -109,7 +110,7 @@ class Recording:
         """
         if isinstance(self.patterns, str):
             return from_spec(self.patterns, self.ordering)
-        plain = load_patterns(self.patterns, name)
+        plain = read_patterns(self.patterns, name, Storage(), copy=self.file is None).schedule
         return Schedule(plain.operator, plain.sets, self.steps)
 
     def save(self, path: PathLike) -> None:
