@@ -11,7 +11,7 @@ from common import parser, run, seconds
 from torch.utils.flop_counter import FlopCounterMode
 
 import dynghost
-from dynghost.views.live.session import Session
+from dynghost.views.live.display import Display
 
 
 def unit():
@@ -49,11 +49,16 @@ def cost(options):
 
 def live(options):
     """With Chromium showing the page on the same cores. A driver would take time of its own."""
-    sent, browsers, state = [], [], Session.state
+    calls, browsers = {"add": [], "pictures": []}, []
 
-    def counted(session):
-        sent.append((time.monotonic(), session.frames))
-        return state(session)
+    def counted(name):
+        method = getattr(Display, name)
+
+        def call(*given):
+            calls[name].append(time.monotonic())
+            return method(*given)
+
+        return mock.patch.object(Display, name, call)
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
         words = ["chromium", "--headless", "--no-sandbox", "--remote-debugging-port=0"]
@@ -62,14 +67,13 @@ def live(options):
         def show(address):
             browsers.append(subprocess.Popen([*words, address], stderr=subprocess.DEVNULL))
 
-        with mock.patch.object(Session, "state", counted):
-            dynghost.live(demo=True, port=0, seconds=20, started=show)
+        with counted("add"), counted("pictures"):
+            dynghost.live(demo=True, port=0, seconds=9, started=show)
         browsers[0].terminate()
         browsers[0].wait()
-    last = [each for each in sent if each[0] > sent[-1][0] - 12]
-    taken, frames = np.subtract(last[-1], last[0])
+    since = calls["add"][-1] - 5
     yield "`live --demo`, frames a second", "Reconstructed", "Shown"
-    yield "Over 12 s", f"{frames / taken:.1f}", f"{(len(last) - 1) / taken:.1f}"
+    yield "Over 5 s", *(f"{sum(t > since for t in times) / 5:.1f}" for times in calls.values())
 
 
 if __name__ == "__main__":

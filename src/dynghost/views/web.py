@@ -47,6 +47,17 @@ def binning(size: tuple[int, ...]) -> int:
     return -(-max(size) // MAX_SIDE)
 
 
+def binned(frames: Array) -> Array:
+    """Frames (n, H, W), or (n, H, W, 3), as (n or 3n, h, w) within `MAX_SIDE`."""
+    frames = (
+        np.moveaxis(frames, 3, 1).reshape(-1, *frames.shape[1:3]) if frames.ndim == 4 else frames
+    )
+    if (factor := binning(frames.shape[1:])) == 1:
+        return frames
+    images = (Image.fromarray(frame.astype(np.float32)) for frame in frames)
+    return np.stack([np.asarray(image.reduce(factor)) for image in images])
+
+
 def pack(frames: Array, limits: tuple[float, float], levels: int) -> dict[str, Any]:
     """Frames (n, H, W), or (n, H, W, 3) in colour, for `unpack` in picture.js, with their values.
 
@@ -55,11 +66,7 @@ def pack(frames: Array, limits: tuple[float, float], levels: int) -> dict[str, A
         limits: The ends of the colour bar. Values past them are kept too.
         levels: How many values to tell apart between those ends.
     """
-    layers = 3 if frames.ndim == 4 else 1
-    frames = np.moveaxis(frames, 3, 1).reshape(-1, *frames.shape[1:3]) if layers > 1 else frames
-    if (factor := binning(frames.shape[1:])) > 1:
-        images = (Image.fromarray(frame.astype(np.float32)) for frame in frames)
-        frames = np.stack([np.asarray(image.reduce(factor)) for image in images])
+    layers, frames = 3 if frames.ndim == 4 else 1, binned(frames)
     known, (low, high) = np.isfinite(frames), sorted(limits)
     least = float(frames.min(initial=low, where=known))
     most = float(frames.max(initial=high, where=known))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from dynghost.detectors import Detector
+from dynghost.detectors import Detector, Readings
 from dynghost.detectors.catalogue import DETECTORS
 from dynghost.detectors.photodiode import Photodiode
 from dynghost.errors import check_number, choose
@@ -22,6 +22,8 @@ from dynghost.scenes import Clock, Staging, open_scenes
 _SCENE_SPEED = 4
 """Pixels a frame at 256×256. The speed control plays the scene faster or slower than that."""
 _FRAMES_A_SCENE, _MEAN_BRIGHTNESS = 240, 0.1
+_PIXELS_AHEAD = 2**16
+"""Of the frames that are simulated at once. More would make the video stutter."""
 _HADAMARD = "hadamard:size=64,count=188,pairs=true"
 """Small, since changing patterns take longer; in pairs, since a counter takes no negative light."""
 _SPECS = {"fixed": _HADAMARD, "video": f"{_HADAMARD},order=video"}
@@ -40,7 +42,7 @@ class Controls(NamedTuple):
     detector: str = "snspd"
     light: float = 4.0
     patterns: str = "given"
-    speed: float = 3.0
+    speed: float = 1.0
 
 
 class MeasuredFrame(NamedTuple):
@@ -100,7 +102,8 @@ class DemoRig:
                 "fixed": "Hadamard: one fixed set",
                 "video": "Hadamard: video schedule",
             }
-        self.controls = self._applied = Controls()
+        self.controls = self._applied = self._simulated = Controls()
+        self._ahead: list[MeasuredFrame] = []
         self._options = {
             k: options[k] for k in ("method", "model", "as_recorded", "device") if k in options
         }
@@ -123,8 +126,8 @@ class DemoRig:
         )
 
     def measure(self) -> MeasuredFrame:
-        """Simulate the next frame under the present controls."""
-        controls, (index, time) = self.controls, divmod(self._time, _FRAMES_A_SCENE - 1)
+        """The next frame under the present controls."""
+        controls = self.controls
         if controls.patterns not in self._projectors:
             camera = Reconstructor(_SPECS[controls.patterns], **self._options)
             self._projectors[controls.patterns] = _Projector(camera)
@@ -132,16 +135,32 @@ class DemoRig:
         # Earlier frames had other noise, or other patterns.
         changed = controls._replace(speed=0) != self._applied._replace(speed=0)
         if changed and not (self._recorded and self._frame % projector.schedule.sets):
-            self._applied, self._frame = controls, 0
+            self._applied, self._frame, self._ahead = controls, 0, []
             projector.camera.reset()
-            projector.dgi.reset()
-        scene = projector.scenes.at(
-            int(index), Clock(_FRAMES_A_SCENE, np.array([time])), projector.schedule.shape
-        )
-        lamp, detector = 10**controls.light / projector.level, self.detectors[controls.detector]
-        light = projector.schedule.forward(scene, self._frame)[0].double().relu() * lamp
+        if not self._ahead or controls != self._simulated:
+            self._ahead, self._simulated = self._simulate(projector, controls), controls
         self._time, self._frame = self._time + controls.speed / _SCENE_SPEED, self._frame + 1
+        return self._ahead.pop(0)
+
+    def _simulate(self, projector: _Projector, controls: Controls) -> list[MeasuredFrame]:
+        """The next few frames of this scene, which take little longer than one does."""
+        schedule, (index, time) = projector.schedule, divmod(self._time, _FRAMES_A_SCENE - 1)
+        ahead = max(1, _PIXELS_AHEAD // max(math.prod(schedule.shape), 64**2))
+        times = time + np.arange(ahead) * controls.speed / _SCENE_SPEED
+        clock = Clock(_FRAMES_A_SCENE, times[times < _FRAMES_A_SCENE - 1])
+        scene = projector.scenes.at(int(index), clock, schedule.shape)
+        lamp, detector = 10**controls.light / projector.level, self.detectors[controls.detector]
+        light = schedule.forward(scene, self._frame).double().relu() * lamp
         counts = detector.draw(light, self._generator)
-        buckets = (detector.read(counts).values / lamp).numpy()
-        pictures = {"dgi": projector.dgi.push(buckets).frames, "truth": scene[0].numpy()}
-        return MeasuredFrame(buckets, pictures, saturation(counts, detector))
+        buckets = detector.read(counts).values / lamp
+        plain = projector.dgi.from_readings(Readings(buckets), self._frame).frames
+        return [
+            MeasuredFrame(
+                row,
+                {"dgi": picture, "truth": truth},
+                saturation(counts[t], detector) if np.isnan(row).any() else [],
+            )
+            for t, (row, picture, truth) in enumerate(
+                zip(buckets.numpy(), plain.numpy(), scene.numpy(), strict=True)
+            )
+        ]

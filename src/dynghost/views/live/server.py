@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import ipaddress
+import math
 import socket
 import threading
 import time
@@ -21,6 +22,8 @@ _HEADERS = {
     "script-src 'unsafe-inline'; connect-src 'self'; frame-ancestors 'none'",
     "Cache-Control": "no-store",
 }
+_STATE_SECONDS = 0.2
+"""Between the page's numbers and charts, which take it longer to draw than the pictures do."""
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -67,7 +70,8 @@ async def _serve(
         return web.Response(text=page, content_type="text/html", headers=_HEADERS)
 
     async def frames(request: web.Request) -> web.WebSocketResponse:
-        channel, shown = web.WebSocketResponse(max_msg_size=4096, compress=False, timeout=0.2), -1
+        channel = web.WebSocketResponse(max_msg_size=4096, compress=False, timeout=0.2)
+        shown, told = 0, -math.inf
         await channel.prepare(request)
         channels.add(channel)
         with contextlib.suppress(ConnectionError):
@@ -77,11 +81,15 @@ async def _serve(
                     if "next" not in request_body and session.rig:
                         session.rig.adjust(**request_body)
                         continue
-                since = time.monotonic()
-                while session.shown == shown and time.monotonic() - since < 0.5:
-                    await asyncio.sleep(0.005)
-                shown = session.shown
-                await channel.send_json(session.state())
+                if display.shown == shown and told > -math.inf:
+                    fresh.clear()
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(fresh.wait(), _STATE_SECONDS)
+                if time.monotonic() - told >= _STATE_SECONDS:
+                    told = time.monotonic()
+                    await channel.send_json(session.state())
+                before, shown = shown, display.shown
+                await channel.send_bytes(display.pictures() if shown > before else b"")
         channels.discard(channel)
         return channel
 
@@ -89,9 +97,12 @@ async def _serve(
         """Unasked, so that a paused or hidden page also learns how the run ended."""
         with contextlib.suppress(ConnectionError):
             await channel.send_json(session.state())
+            await channel.send_bytes(display.pictures())
         await channel.close()
 
     channels: set[web.WebSocketResponse] = set()
+    display, fresh, loop = session.display, asyncio.Event(), asyncio.get_running_loop()
+    display.on_shown = lambda: loop.is_closed() or loop.call_soon_threadsafe(fresh.set)
     app = web.Application(middlewares=[guard])
     app.add_routes([web.get("/", index), web.get("/frames", frames)])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)

@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,11 @@ from dynghost.views.live.lines import LineParser
 from dynghost.views.live.rig import DemoRig, MeasuredFrame
 from dynghost.views.verdict import sentence
 
-DEMO_RATE = 30
+DEMO_RATE = 120
+"""The most frames a second. A slower computer runs the demo's rig more slowly, and skips none."""
 _MOST_WAITING_FRAMES = 4
+_TIMED_FRAMES, _TIMED_SECONDS = 256, 1.5
+"""The rate is taken over at most so many frames, and so long."""
 _CHECK_SECONDS, _PROMPT_SECONDS = 3, 0.5
 """The time between checks, which are slow: as a rule, and in a lull or after a change."""
 _FINISHING_SECONDS = 1
@@ -48,6 +51,7 @@ class Session:
         lost: How many buckets had no reading.
         garbled: How many lines could not be read; `heading` more stood above the first bucket.
         warnings: The reasons to doubt the latest frames.
+        display: The page's pictures and charts.
     """
 
     def __init__(
@@ -61,9 +65,10 @@ class Session:
         self._mended: list[str] = []
         self._waiting: deque[MeasuredFrame] = deque()
         self._changed, self._writing = threading.Condition(), threading.Lock()
-        self._display, self._times = Display(), deque[float](maxlen=45)
+        self.display, self._times = Display(), deque[float](maxlen=_TIMED_FRAMES)
         self._level, self._noise, self._notice = math.nan, math.nan, ""
         self._unchecked: tuple[Reconstruction, list[str]] | None = None
+        self._unshown: tuple[Reconstruction, Mapping[str, Array], bool] | None = None
         self._checked, self._checked_notice = time.monotonic(), ""
         self._warned, self._warned_of, self._closed = warned, set[str](), False
         self._worker = threading.Thread(
@@ -98,8 +103,9 @@ class Session:
             lines.surplus.clear()
 
     def state(self) -> dict[str, Any]:
-        """What the page shows."""
-        times, history = list(self._times), self._display.history()
+        """What the page shows beside the pictures."""
+        times, history = list(self._times), self.display.history()
+        times = [t for t in times[:-2] if times[-1] - t < _TIMED_SECONDS] + times[-2:]
         idle = not times or time.monotonic() - times[-1] > 2 + times[-1] - times[-2:][0]
         status = "waiting" if idle else "running"
         if self._closed:
@@ -125,7 +131,6 @@ class Session:
             "mended": self._mended,
             "notice": self._notice,
             "patterns": f"{schedule.count} patterns of {dimensions(schedule.shape)} a frame",
-            "panels": self._display.panels(),
             "history": history,
             "numbers": numbers,
             "controls": self.rig.controls._asdict() if self.rig else {},
@@ -166,7 +171,9 @@ class Session:
                 self.ended.wait(due - time.monotonic())
                 measured, self.camera = self.rig.measure(), self.rig.camera
                 self._receive(measured.buckets[None], np.empty(0), [measured])
-            self._show_next()
+            self._reconstruct_next()
+            if self.display.due:
+                self._show()
             now = time.monotonic()
             lull = bool(self._times) and now - self._times[-1] > _PROMPT_SECONDS
             prompt = lull or self._notice != self._checked_notice
@@ -174,10 +181,11 @@ class Session:
                 self._check()
         due = time.monotonic() + _FINISHING_SECONDS
         while self._waiting and time.monotonic() < due:
-            self._show_next()
+            self._reconstruct_next()
+        self._show()
         self._check()
 
-    def _show_next(self) -> None:
+    def _reconstruct_next(self) -> None:
         with self._changed:
             if not self._changed.wait_for(lambda: self._waiting, 0.05):
                 return
@@ -187,19 +195,24 @@ class Session:
             saturated = saturation(torch.from_numpy(buckets.T), self.camera.detector)
         blank = "No buckets in this frame" if np.isnan(buckets).all() else ""
         self._notice = "Saturated: too much light" if saturated else blank
-        shown = Portrayal(Planes(result.axis))
-        errors = {} if result.std is None else {"std": shown.errors(result.std, result.frames)}
-        self._display.add(
-            {"picture": shown.pictures(result.frames), **errors, **pictures},
-            buckets,
-            bool(result.repairs),
-        )
+        self.display.add(nan_mean(buckets), bool(result.repairs))
+        self._unshown = result, pictures, bool(blank)
         self._mended = list(dict.fromkeys(repair.kind.name.lower() for repair in result.repairs))
+        self._times.append(time.monotonic())
+        self._unchecked, self.shown = (result, saturated), self.shown + 1
+
+    def _show(self) -> None:
+        """Only a frame that is shown has its uncertainty worked out."""
+        if self._unshown is None:
+            return
+        (result, pictures, blank), self._unshown = self._unshown, None
         self._noise = (
             math.nan if result.noise_std is None or blank else float(np.median(result.noise_std))
         )
-        self._times.append(time.monotonic())
-        self._unchecked, self.shown = (result, saturated), self.shown + 1
+        shown = Portrayal(Planes(result.axis))
+        errors = {} if result.std is None else {"std": shown.errors(result.std, result.frames)}
+        frames = {"picture": shown.pictures(result.frames), **errors, **pictures}
+        self.display.show(frames, blank, busy=bool(self.rig or self._waiting))
 
     def _check(self) -> None:
         """Renew the warnings. They stand until later frames give none, whatever else happens."""

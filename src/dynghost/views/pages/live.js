@@ -6,22 +6,31 @@ const pictures = Object.fromEntries([...document.querySelectorAll(".picture")].m
 const socket = new WebSocket(`ws://${location.host}/frames`);
 const send = (message) => socket.readyState === WebSocket.OPEN && socket.send(JSON.stringify(message));
 // `adjusted` is true if a control was moved since the last request, whose answer doesn't know of it.
-let paused = false, adjusted = false, latest = null, points = [], charted = 0, told = null;
+let paused = false, adjusted = false, latest = null, points = [], told = null, panels = null;
 
 // One frame is asked for at a time, so a slow browser misses frames and holds nothing up.
 function ask() {
   adjusted = false;
   send({ next: true });
 }
+socket.binaryType = "arraybuffer";
 socket.onopen = ask;
-socket.onmessage = async (event) => {
-  const state = (latest = JSON.parse(event.data));
-  showStatus(state.status);
-  showMessages(state);
-  if (!adjusted) showControls(state.controls);
-  if (!paused) await showFrame(state);
+// An answer is the state as text, a few times a second, and then always the pictures.
+socket.onmessage = ({ data }) => {
+  if (typeof data === "string") {
+    latest = JSON.parse(data);
+    showStatus(latest.status);
+    showMessages(latest);
+    if (!adjusted) showControls(latest.controls);
+    if (!paused) showFigures(latest);
+    return;
+  }
+  if (data.byteLength) panels = data;
   if (paused) setTimeout(ask, 300);
-  else requestAnimationFrame(ask);
+  else requestAnimationFrame(() => {
+    ask();
+    if (data.byteLength && !paused) showPictures(data);
+  });
 };
 socket.onclose = () => {
   if (!["ended", "failed"].includes(latest?.status)) showStatus("lost");
@@ -30,7 +39,7 @@ socket.onclose = () => {
 };
 
 function showStatus(status) {
-  if ($("status").textContent !== STATUS[status]) $("status").textContent = STATUS[status];
+  setText($("status"), STATUS[status]);
   $("status").className = `tag ${status}`;
 }
 
@@ -42,26 +51,31 @@ function showMessages({ failure, warnings, repairs }) {
   $("messages").replaceChildren(...messages.map(([className, textContent]) => Object.assign(document.createElement("p"), { className, textContent })));
 }
 
-async function showFrame(state) {
-  const videos = await Promise.all(Object.entries(state.panels).map(async ([name, packed]) => [name, await unpack(packed)]));
-  if (state !== latest) return;
-  for (const [name, video] of videos) pictures[name]?.show(video, 0, false);
-  if (videos.length) {
-    const { width, height } = pictures.picture.video;
-    document.documentElement.style.setProperty("--ratio", Math.max(1 / 8, Math.min(8, width / height)));
-    $("snapshot").disabled = false;
+// Undoes `_message` in display.py.
+function showPictures(message) {
+  let start = 4 + new DataView(message).getUint32(0, true);
+  const heading = JSON.parse(new TextDecoder().decode(new Uint8Array(message, 4, start - 4)));
+  for (const [name, panel] of Object.entries(heading)) {
+    const [layers, height, width] = panel.shape, codes = new Uint8Array(message, start, layers * height * width);
+    start += codes.length;
+    pictures[name]?.show({ ...panel, layers, height, width, codes }, 0, false);
   }
-  for (const [name, value] of Object.entries(state.numbers)) $(name).textContent = value;
+  const { width, height } = pictures.picture.video;
+  document.documentElement.style.setProperty("--ratio", Math.max(1 / 8, Math.min(8, width / height)));
+  $("snapshot").disabled &&= false;
+}
+
+function showFigures(state) {
+  for (const [name, value] of Object.entries(state.numbers)) setText($(name), value);
   if (socket.readyState === WebSocket.CLOSED) $("rate").textContent = "–";
-  $("shown").textContent = `: ${state.patterns}`;
-  $("notice").textContent = state.notice || (state.warnings.length ? "Doubt this picture: see the warning" : "");
-  $("mended").textContent = state.mended.length ? `Mended: ${state.mended.join(", ").replaceAll("_", " ")}` : "";
+  setText($("shown"), `: ${state.patterns}`);
+  setText($("notice"), state.notice || (state.warnings.length ? "Doubt this picture: see the warning" : ""));
+  setText($("mended"), state.mended.length ? `Mended: ${state.mended.join(", ").replaceAll("_", " ")}` : "");
   points = state.history;
-  if (state.status !== "running" || performance.now() - charted > 200) drawCharts();
+  drawCharts();
 }
 
 function drawCharts() {
-  charted = performance.now();
   const first = points[0]?.[0] ?? 0, x = [first, Math.max(first + 10, points.at(-1)?.[0] ?? 0)];
   const column = (k) => [{ high: points.map((point) => point[k]), at: (i) => points[i]?.[0] }];
   const best = Math.max(...column(1)[0].high);
@@ -79,7 +93,8 @@ drawCharts();
 $("pause").onclick = () => {
   paused = !paused;
   $("pause").textContent = paused ? "Resume" : "Pause";
-  if (!paused && latest) showFrame(latest);
+  if (!paused && latest) showFigures(latest);
+  if (!paused && panels) showPictures(panels);
 };
 
 // All panels show the same part: `centre` is its middle, as shares of the width and the height.
@@ -116,8 +131,8 @@ $("snapshot").onclick = () => {
 function showControls(controls) {
   if (!$("controls")) return;
   for (const [name, value] of Object.entries(controls)) if ($(name).value !== String(value)) $(name).value = value;
-  $("light-value").textContent = `${Number((10 ** $("light").value).toPrecision(3)).toLocaleString("en")} photons a bucket`;
-  $("speed-value").textContent = `${short($("speed").value / 2.56, 2)}% of the width a frame`;
+  setText($("light-value"), `${Number((10 ** $("light").value).toPrecision(3)).toLocaleString("en")} photons a bucket`);
+  setText($("speed-value"), `${short($("speed").value / 2.56, 2)}% of the width a frame`);
 }
 function adjust(control) {
   adjusted = true;

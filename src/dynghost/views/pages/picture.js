@@ -1,5 +1,12 @@
 const UNKNOWN = 0xffff;
 const css = (colour) => `rgb(${colour})`;
+// A pixel of an ImageData as one little-endian number.
+const word = ([red, green, blue]) => (red | (green << 8) | (blue << 16) | (255 << 24)) >>> 0;
+
+// The same text again would have the page laid out again.
+function setText(element, text) {
+  if (element.textContent !== String(text)) element.textContent = text;
+}
 
 // Undoes `pack` in web.py.
 async function unpack(packed) {
@@ -24,36 +31,39 @@ class Picture {
 
   // With `marks`, brightness past the colour bar has a colour of its own.
   show(video, frame = 0, marks = true) {
-    const { canvas, colours, figure } = this, { width, height, layers, codes, least, step, limits: [low, high] } = video;
-    const palette = (this.palette = colours[video.colours]), image = new ImageData(width, height), pixels = image.data;
-    const counts = { clipped: 0, unknown: 0 }, bright = video.colours === "brightness";
-    const size = width * height, shade = (code) => Math.max(0, Math.min(255, Math.round((255 * (least + code * step - low)) / (high - low))));
-    for (let i = 0, first = frame * layers * size; i < size; i++) {
-      // Three layers are red, green and blue, of which the brightest counts as clipped or not.
-      const own = layers > 1 && [0, 1, 2].map((layer) => codes[first + layer * size + i]);
-      const code = own ? Math.max(...own) : codes[first + i], value = least + code * step;
-      let colour = own ? own.map(shade) : palette[shade(code)];
-      if (code === UNKNOWN) {
-        counts.unknown++;
-        colour = colours.unknown;
-      } else if (bright && value > high + step / 2) {
-        counts.clipped++;
-        if (marks) colour = colours.clipped;
-      }
-      pixels[4 * i] = colour[0];
-      pixels[4 * i + 1] = colour[1];
-      pixels[4 * i + 2] = colour[2];
-      pixels[4 * i + 3] = 255;
-    }
+    const { canvas, colours } = this, { width, height, layers, codes, least, step, limits: [low, high], unknown = UNKNOWN } = video;
     if (canvas.width !== width || canvas.height !== height) [canvas.width, canvas.height] = [width, height];
-    canvas.getContext("2d").putImageData(image, 0, 0);
-    const scale = figure.querySelector(".scale"), [ramp, ends] = scale.children;
-    if (!this.video) ramp.style.background = `linear-gradient(to right, ${palette.filter((_, k) => k % 5 === 0).map(css)})`;
-    [ends.firstChild.textContent, ends.lastChild.textContent] = [short(low), short(high)];
-    const key = counts.unknown ? "unknown" : counts.clipped && marks ? "clipped" : "";
-    ends.children[1].textContent = key;
-    ends.children[1].style.setProperty("--key", key && css(colours[key]));
-    Object.assign(this, { video, counts, key });
+    if (this.image?.width !== width || this.image.height !== height) this.image = new ImageData(width, height);
+    if (this.palette !== colours[video.colours]) this.words = Uint32Array.from((this.palette = colours[video.colours]), word);
+    const pixels = new Uint32Array(this.image.data.buffer), size = width * height, first = frame * layers * size, { words } = this;
+    const [slope, base] = [step, least - low].map((value) => (255 * value) / (high - low));
+    const shade = (code) => Math.max(0, Math.min(255, base + slope * code + 0.5)) | 0;
+    const top = marks && video.colours === "brightness" ? (high - least) / step + 0.5 : Infinity;
+    const unknownWord = word(colours.unknown), clippedWord = word(colours.clipped);
+    let anyUnknown = false, anyClipped = false;
+    for (let i = 0; i < size; i++) {
+      let code = codes[first + i];
+      if (layers > 1) {  // Red, green and blue, of which the brightest counts as clipped or not.
+        const green = codes[first + size + i], blue = codes[first + 2 * size + i];
+        pixels[i] = word([shade(code), shade(green), shade(blue)]);
+        code = Math.max(code, green, blue);
+      } else pixels[i] = words[shade(code)];
+      if (code === unknown) [pixels[i], anyUnknown] = [unknownWord, true];
+      else if (code > top) [pixels[i], anyClipped] = [clippedWord, true];
+    }
+    canvas.getContext("2d").putImageData(this.image, 0, 0);
+    this.key = anyUnknown ? "unknown" : anyClipped ? "clipped" : "";
+    this.showBar(low, high);
+    this.video = video;
+  }
+
+  showBar(low, high) {
+    const [ramp, ends] = this.figure.querySelector(".scale").children, [left, key, right] = ends.children;
+    if (!this.video) ramp.style.background = `linear-gradient(to right, ${this.palette.filter((_, k) => k % 5 === 0).map(css)})`;
+    setText(left, short(low));
+    setText(right, short(high));
+    setText(key, this.key);
+    key.style.setProperty("--key", this.key && css(this.colours[this.key]));
   }
 
   // The row and the column under a pointer.
