@@ -1,7 +1,7 @@
 """The simulated rig of `dynghost live --demo`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +57,15 @@ class MeasuredFrame(NamedTuple):
     buckets: Array
     pictures: Mapping[str, Array] = {}
     saturation: list[str] | None = None
+
+
+class _LinearClock(Clock):
+    """The demo's paths are straight, so no spline need be fitted to them."""
+
+    def follow(self, make_path: Callable[[int], Array]) -> Array:
+        assert self.times is not None
+        start, after = make_path(2)
+        return np.asarray(start + np.multiply.outer(self.times, after - start))
 
 
 class _Projector:
@@ -147,7 +156,7 @@ class DemoRig:
         schedule, (index, time) = projector.schedule, divmod(self._time, _FRAMES_A_SCENE - 1)
         ahead = max(1, _PIXELS_AHEAD // max(math.prod(schedule.shape), 64**2))
         times = time + np.arange(ahead) * controls.speed / _SCENE_SPEED
-        clock = Clock(_FRAMES_A_SCENE, times[times < _FRAMES_A_SCENE - 1])
+        clock = _LinearClock(_FRAMES_A_SCENE, times[times < _FRAMES_A_SCENE - 1])
         scene = projector.scenes.at(int(index), clock, schedule.shape)
         lamp, detector = 10**controls.light / projector.level, self.detectors[controls.detector]
         light = schedule.forward(scene, self._frame).double().relu() * lamp
