@@ -5,7 +5,6 @@ import tempfile
 import time
 from unittest import mock
 
-import numpy as np
 import torch
 from common import parser, run, seconds
 from torch.utils.flop_counter import FlopCounterMode
