@@ -104,13 +104,6 @@ def test_every_command_refuses_a_missing_device_in_one_line(gpus, command, tmp_p
     assert [file.name for file in tmp_path.iterdir()] == ["b.txt"]
 
 
-def test_auto_leaves_a_method_without_a_network_on_the_cpu(gpus):
-    gpus()
-    assert dynghost.Reconstructor(SPEC, "gp", device="auto").settings["method"] == "gp"
-    with pytest.raises(InputError, match="only unrolled"):
-        dynghost.Reconstructor(SPEC, "gp", device="cuda")
-
-
 class NoFloat64(TorchDispatchMode):
     """Makes the meta device refuse float64, as mps does."""
 
@@ -141,7 +134,8 @@ def test_training_puts_no_float64_on_a_device_that_has_none(method, monkeypatch,
 @pytest.mark.parametrize(
     "spec", [SPEC, "fourier:size=16,count=64", "stone:size=16,count=64,sets=4"]
 )
-def test_reconstruction_puts_no_float64_on_the_device(spec):
+def test_reconstruction_puts_no_float64_on_the_device(spec, monkeypatch):
+    monkeypatch.setattr(devices, "WITHOUT_FLOAT64", {"meta"})
     camera = dynghost.Reconstructor(spec)
     buckets = camera.schedule.forward(torch.rand(3, 16, 16, generator=torch.manual_seed(0)))
     with NoFloat64():

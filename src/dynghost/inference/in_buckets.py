@@ -93,7 +93,8 @@ class InBuckets(Iterative):
         floor = 1e-10 * torch.linalg.vector_norm(heavy, dim=1) ** 2
         factors = self._blocks.factor(signal, self.noise(prior).flatten() + floor)
         heavy = self._blocks.multiply(factors, heavy)
-        core = torch.eye(len(chosen), dtype=heavy.dtype).addmm_(heavy.T, heavy)
+        core = heavy.T @ heavy
+        core.diagonal().add_(1)
         strong = when * modes + coarsest[where]
         fine = variances.flatten().index_fill(0, strong, 0).view_as(variances).float()
         return strong, heavy, fine, factors, cholesky(core)

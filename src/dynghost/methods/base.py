@@ -4,16 +4,20 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from dynghost import progress
+from dynghost.devices import CPU, float64_device
 from dynghost.errors import InputError
 from dynghost.model.doubts import Doubt
 from dynghost.model.measurements import Measurements
 from dynghost.patterns import Schedule
+from dynghost.placement import placed, working_on
+
+Data = TypeVar("Data")
 
 
 class PerChannel(NamedTuple):
@@ -56,8 +60,8 @@ class Method(ABC):
 
     frame_by_frame = False
     """True if a frame's result depends on no other frame, so that stills can come together."""
-    uses_gpu = False
-    """True if it has its own `move`."""
+    device = CPU
+    """Where its arrays are."""
     timings: tuple[str, ...] = ("frozen",)
 
     def __init__(self, schedule: Schedule) -> None:
@@ -79,8 +83,19 @@ class Method(ABC):
         return self
 
     def move(self, device: torch.device) -> None:
-        """Run on a GPU from now on."""
-        raise InputError("only unrolled runs on a GPU; leave out --device or --method")
+        """Put copies of its arrays on a GPU. From then on, call it through `on_device`."""
+        if float64_device(device) != device:
+            raise InputError(
+                f"{device.type} has no float64, which this method needs; leave out --device"
+            )
+        vars(self).update(placed(vars(self), device), device=device)
+
+    def on_device(self, solve: Callable[[Data], list[Estimate]], data: Data) -> list[Estimate]:
+        """`solve(data)`, which uses this method, from buckets on the CPU to estimates there."""
+        if (device := self.device) == CPU:
+            return solve(data)
+        with working_on(device):
+            return [_fetched(found, device) for found in solve(placed(data, device))]
 
     def stream(self, timing: str) -> "Stream":
         return Stream(self, timing, 1 if self.frame_by_frame else 8)
@@ -102,6 +117,20 @@ class Stream:
         found = self.method(Measurements.join(list(self.recent)), self.timing)
         std, misfit = (whole and (lambda f=whole: f()[-1:]) for whole in (found.std, found.misfit))
         return replace(found, frames=found.frames[-1:], std=std, misfit=misfit)
+
+
+def _fetched(found: Estimate, device: torch.device) -> Estimate:
+    """With its arrays on the CPU, and checks that run on `device` when they are asked for."""
+
+    def later(check: Callable[[], Data]) -> Callable[[], Data]:
+        def run() -> Data:
+            with working_on(device):
+                return placed(check(), CPU)
+
+        return run
+
+    std, misfit = (check and later(check) for check in (found.std, found.misfit))
+    return replace(placed(found, CPU), std=std, misfit=misfit, doubts=later(found.doubts))
 
 
 def blacken(frames: Tensor, buckets: Tensor) -> Tensor:

@@ -28,7 +28,9 @@ class Framewise(Method, Generic[Prepared]):
     def __init__(self, schedule: Schedule) -> None:
         super().__init__(schedule)
         self._cache = Cache()
-        self._prepared(schedule.numbers(0, 1)[0])
+
+    def anticipate(self) -> None:
+        self._prepared(self.schedule.numbers(0, 1)[0])
 
     @abstractmethod
     def prepare(self, numbers: Tensor) -> Prepared:
@@ -39,7 +41,8 @@ class Framewise(Method, Generic[Prepared]):
         """The frames (T, H, W) of one set of patterns, and whether they converged."""
 
     def __call__(self, data: Measurements, timing: str = "auto") -> Estimate:
-        frames, sets = torch.empty(len(data), *self.schedule.shape), self.schedule.sets
+        frames = torch.empty(len(data), *self.schedule.shape, device=self.device)
+        sets = self.schedule.sets
         converged, done = True, 0
         for t in range(min(sets, len(data))):
             for chunk in torch.arange(t, len(data), sets).split(_CHUNK // frames[0].numel() + 1):

@@ -118,6 +118,9 @@ class OwnMethod(Method):
         self._numbers: Tensor | None = None
         self._solve: Callable[[Array], Any]
 
+    def move(self, device: torch.device) -> None:
+        raise InputError(f"{self.name} chooses its own device; leave out --device")
+
     def __call__(self, data: Measurements, timing: str = "auto") -> Estimate:
         numbers = data.numbers[: self.schedule.sets]
         if self._numbers is None or not numbers.equal(self._numbers):

@@ -11,6 +11,7 @@ from dynghost.detectors import Readings
 from dynghost.model.cache import digest
 from dynghost.patterns import Schedule
 from dynghost.patterns.schedule import delays
+from dynghost.placement import placed
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,7 @@ class Measurements:
     @cached_property
     def seen(self) -> Tensor:
         """(T, M): False for a lost bucket."""
-        return torch.from_numpy(~np.isnan(self.values.numpy()).any(0))
+        return torch.from_numpy(~np.isnan(self.values.numpy(force=True)).any(0))
 
     @cached_property
     def lost(self) -> int:
@@ -148,6 +149,11 @@ class Measurements:
             self.at_most,
         )
 
+    def placed(self, device: torch.device) -> "Measurements":
+        """The patterns' numbers and the frames' times stay on the CPU, which keeps the books."""
+        values, variance, after = placed((self.values, self.variance, self.delays), device)
+        return replace(self, values=values, variance=variance, delays=after)
+
     def with_values(self, values: Tensor) -> "Measurements":
         return replace(self, values=values)
 
@@ -159,7 +165,7 @@ class Measurements:
 
     def light(self) -> Tensor:
         """The RMS bucket of each frame, (T,); 0 where all are lost."""
-        values, counts = self.values.numpy(), np.maximum(self.seen.numpy().sum(1), 1)
+        values, counts = self.values.numpy(force=True), np.maximum(self.seen.numpy().sum(1), 1)
         squares = np.fmax(np.square(values), 0).sum((0, 2))  # `fmax` passes over NaN.
         return torch.from_numpy(np.sqrt(squares / len(values) / counts))
 

@@ -51,6 +51,10 @@ class Rig:
         self.unit = self.operator.rms**2 * math.prod(self.modes)
         self._resolved = min(schedule.count, math.prod(self.shape)) / 2
 
+    @property
+    def device(self) -> torch.device:
+        return self._bases[0].device
+
     def select(self, numbers: Tensor, sketched: bool = False) -> "PatternSet":
         """These patterns, (K,). `sketched` is for a sample, which only has to rank priors."""
         key = "patterns", sketched, digest(numbers)
@@ -80,7 +84,8 @@ class Rig:
         """The squared frequency of each mode."""
         side = math.sqrt(math.prod(self.shape))
         down, across = (
-            torch.arange(k).double() * side / n for k, n in zip(modes, self.shape, strict=True)
+            torch.arange(k, device=self.device).double() * side / n
+            for k, n in zip(modes, self.shape, strict=True)
         )
         return down[:, None] ** 2 + across**2
 
@@ -123,7 +128,8 @@ class Rig:
 
     def _at_nodes(self, nodes: int) -> list[Tensor]:
         def basis(size: int) -> Tensor:
-            return cosines(size, size, torch.linspace(0, size - 1, min(size, nodes)).double())
+            at = torch.linspace(0, size - 1, min(size, nodes)).double()
+            return cosines(size, size, at).to(self.device)
 
         return self.cache(("nodes", nodes), lambda: [basis(side) for side in self.shape])
 
@@ -155,7 +161,7 @@ class PatternSet:
             small = self.operator.transformed(*crop)
             if small.count <= count:
                 return torch.cat([part[:, rows, columns] for part in small.blocks(torch.float64)])
-            units = torch.zeros(len(places), *small.shape, dtype=torch.float64)
+            units = places.new_zeros(len(places), *small.shape, dtype=torch.float64)
             units[torch.arange(len(places)), rows, columns] = 1
             return torch.cat([small.forward(part) for part in units.split(32)]).T
 

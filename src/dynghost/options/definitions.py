@@ -214,7 +214,7 @@ class MethodOptions(AsRecordedOption, total=False):
         str | None,
         Option(
             Group.SOLVERS,
-            "Where the network runs: cpu, cuda, cuda:N, mps (untested), or auto.",
+            "Where to reconstruct: cpu, cuda, cuda:N, mps or auto. GPUs are untested.",
             "NAME",
             "cpu",
         ),

@@ -9,6 +9,7 @@ import torch
 from numpy.random import RandomState
 from torch import Tensor
 
+from dynghost.devices import CPU
 from dynghost.files.arrays import Array
 from dynghost.patterns.dense import Dense
 from dynghost.patterns.grids import Shape
@@ -21,6 +22,9 @@ _TYPICAL = 188
 
 class Drawn(Operator):
     """A list too long to hold, made of blocks of `step` patterns. `make` gives block k."""
+
+    device = CPU
+    """Of the blocks."""
 
     def __init__(self, count: int, shape: Shape, step: int, make: Callable[[int], Dense]) -> None:
         self.count, self.shape, self.step, self.make = count, shape, step, make
@@ -50,7 +54,7 @@ class Drawn(Operator):
     def take(self, numbers: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         shape = len(numbers), *self.shape
         check_dense("the patterns", shape, "lower count or size, or make frames with --window")
-        patterns, blocks = torch.empty(shape, dtype=dtype), numbers // self.step
+        patterns, blocks = torch.empty(shape, dtype=dtype, device=self.device), numbers // self.step
         for block in blocks.unique().tolist():
             here = (blocks == block).nonzero()[:, 0]
             patterns[here] = self._block(block).take(numbers[here] % self.step, dtype)
@@ -73,7 +77,9 @@ class Drawn(Operator):
         make, whole = self.make, min(self.step, self.count)
         first = change(make(0))
         count, step = (n * first.count // whole for n in (self.count, self.step))
-        return Drawn(count, first.shape, step, lambda block: change(make(block)))
+        changed = Drawn(count, first.shape, step, lambda block: change(make(block)))
+        changed.device = first.matrix.device
+        return changed
 
     def transformed(self, down: Tensor, across: Tensor) -> "Drawn":
         return self.mapped(lambda block: block.transformed(down, across))
@@ -90,6 +96,10 @@ class Drawn(Operator):
 
     def to(self, device: torch.device) -> Operator:
         return Dense(self.patterns.to(device))
+
+    def placed(self, device: torch.device) -> "Drawn":
+        """Its blocks are drawn and transformed on the CPU, and kept on `device`."""
+        return self.mapped(lambda block: block.to(device))
 
     @cached_property
     def typical(self) -> Dense:

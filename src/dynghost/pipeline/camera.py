@@ -20,6 +20,7 @@ from dynghost.files.channels import ChannelAxis, Planes, channel_names
 from dynghost.methods.base import Estimate, Method, Stream
 from dynghost.methods.channels import reconstruct_channels
 from dynghost.methods.gp import GaussianProcess
+from dynghost.methods.own import OwnMethod
 from dynghost.model.channels import Channels
 from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.times import in_frame_periods, rearranged
@@ -42,6 +43,7 @@ from dynghost.pipeline.vetting import (
     saturation,
     unknown,
 )
+from dynghost.placement import working_on
 from dynghost.precision import single_precision
 from dynghost.recordings import Reconstruction, Repair, traces
 from dynghost.recordings.tags.recognition import refuse_tags
@@ -108,11 +110,6 @@ class Reconstructor:
         )
         balanced = steps > 1 and self.schedule.balanced
         self._units = Units(self.method.schedule, steps, lamp / gain, balanced, photographed)
-        device = str(given("device", "cpu")).strip().lower()
-        if (device != "auto" or self.method.uses_gpu) and (gpu := choose_device(device)) != CPU:
-            self.method.move(gpu)
-        if self._anticipates:
-            self.method.anticipate()
         if self.timing not in ("auto", *self.method.timings):
             raise InputError(
                 f"{self.settings['method']} takes each frame as frozen; "
@@ -128,6 +125,14 @@ class Reconstructor:
             math.copysign(1, gain) if told_sign else None,
             rivals_of(patterns, self.schedule),
         )
+        # The search for faults is NumPy's work, so the mender keeps the rig that is on the CPU.
+        device = str(given("device", "cpu")).strip().lower()
+        own = isinstance(self.method, OwnMethod)
+        if not (own and device == "auto") and (gpu := choose_device(device)) != CPU:
+            self.method.move(gpu)
+        if self._anticipates:
+            with working_on(self.method.device):
+                self.method.anticipate()
         self._readers: dict[str, Reconstructor] = {}
         self._live: LiveRecording | None = None
         self._rival: Rival | None = None
@@ -348,11 +353,14 @@ class Reconstructor:
 
     def _estimates(self, sequences: Sequence[Channels], planes: Planes) -> list[Estimate]:
         """Of each on its own, in the readings' units."""
-        if planes.several:
-            one = partial(reconstruct_channels, self.method, timing=self.timing)
-            found = progress.each(one, sequences)
-        else:
-            found = self.method.several([data.single(0) for data in sequences], self.timing)
+
+        def solve(sequences: Sequence[Channels]) -> list[Estimate]:
+            if planes.several:
+                one = partial(reconstruct_channels, self.method, timing=self.timing)
+                return progress.each(one, sequences)
+            return self.method.several([data.single(0) for data in sequences], self.timing)
+
+        found = self.method.on_device(solve, sequences)
         return [self._units.restored(each, planes) for each in found]
 
     def _live_recording(self, planes: Planes) -> LiveRecording:

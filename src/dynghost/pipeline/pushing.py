@@ -15,6 +15,7 @@ from dynghost.files.arrays import Array
 from dynghost.files.channels import Planes
 from dynghost.methods.base import Estimate, Method, Stream
 from dynghost.methods.channel_streams import ChannelStream, channel_stream
+from dynghost.model.channels import Channels
 from dynghost.model.doubts import Doubt, Kind, in_words
 from dynghost.patterns import Schedule
 from dynghost.pipeline.channel_mending import common_trace
@@ -74,6 +75,7 @@ class LiveRecording:
         self._stream: Stream | ChannelStream = (
             channel_stream(method, open_stream) if planes.several else open_stream(method)
         )
+        self._method = method
         self._weights: Array | None = None
         self._lit = False
         self._readings = deque[Readings](maxlen=_KEPT)
@@ -101,10 +103,7 @@ class LiveRecording:
         warnings = [*warnings, *map(str, self.mender.doubts)]
         turn = mended.turn - number if mended else 0
         frame = self.units.channels(readings, self.planes.is_complex, number, turn=turn)
-        if isinstance(stream := self._stream, ChannelStream):
-            found = stream.push(frame)
-        else:
-            found = stream.push(frame.single(0))
+        stream, (found,) = self._stream, self._method.on_device(self._solve, frame)
         before, self._unseen = self._unseen, bool(np.isnan(frame.data.values.numpy()).all())
         guessed, recent = before and self._unseen, list(stream.recent)
         found = self.units.restored(found, self.planes)
@@ -120,6 +119,11 @@ class LiveRecording:
         result = _as_result(found, settings, doubts, self.planes)
         result.repairs += mended.repairs if mended else ()
         return result
+
+    def _solve(self, frame: Channels) -> list[Estimate]:
+        if isinstance(self._stream, ChannelStream):
+            return [self._stream.push(frame)]
+        return [self._stream.push(frame.single(0))]
 
     def _latest(self, size: int) -> Readings:
         """The last so many readings of each plane, (P, size)."""

@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from dynghost.devices import float64_device
 from dynghost.inference.choice import has_eigenvectors
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.base import Estimate, Method, Stream, blacken
@@ -39,16 +40,17 @@ class UnrolledMethod(GaussianProcess):
     tries_rivals = True
     """False saves half a second or more on each sequence where another answer may be better."""
 
-    uses_gpu = True
-
     def __init__(self, schedule: Schedule, network: Stages) -> None:
         super().__init__(schedule, rough=True)
         self.network = copy.deepcopy(network).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.grid = network.sizes.grid(self.rig)
 
     def move(self, device: torch.device) -> None:
-        """gp's fit, a search over small float64 matrices, stays on the CPU."""
-        self.network.to(device)
+        """To one that has no float64, the network goes alone."""
+        if float64_device(device) == device:
+            super().move(device)
+        else:
+            self.network.to(device)
 
     def stream(self, timing: str) -> Stream:
         kind = RememberingStream if self.grid.remembers else NetworkStream

@@ -1,0 +1,95 @@
+"""How a reconstruction runs on a GPU, with code that never names a device.
+
+`placed` puts a method's arrays and the buckets there. Within `working_on`, whatever meets them
+follows. Lists of patterns' numbers, masks and seeded draws are thus made on the CPU, where reading
+them waits for no GPU, and where a seed means the same on every machine.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from enum import Enum
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from dynghost.devices import CPU
+
+T = TypeVar("T")
+
+_TRANSFERS = {"to", "copy_"}
+_TO_NUMPY = {"numpy", "__array__"}
+_WRITING = {"__setitem__", "__iand__", "__ior__", "__ixor__"}
+"""These change their first operand, as do all whose names end in a single underscore."""
+
+
+def placed(value: T, device: torch.device) -> T:
+    """A copy whose tensors are on `device`, within collections, networks and our own objects.
+
+    Parts that were shared stay so. A class can give its own way, as a method `placed(device)`.
+    """
+    copies: dict[int, Any] = {}
+
+    def place(part: Any) -> Any:
+        if id(part) in copies:
+            return copies[id(part)]
+        made = part
+        if isinstance(part, Tensor):
+            made = part.to(device)
+        elif isinstance(part, torch.nn.Module):
+            made = copy.deepcopy(part).to(device)
+        elif isinstance(part, list | tuple):
+            made = getattr(part, "_make", type(part))(map(place, part))
+        elif isinstance(part, dict):
+            made = type(part)({key: place(each) for key, each in part.items()})
+        elif type(part).__module__.startswith("dynghost.") and not isinstance(part, Enum):
+            if hasattr(part, "placed"):
+                made = part.placed(device)
+            else:
+                made = copies[id(part)] = copy.copy(part)  # Its own parts may point back to it.
+                vars(made).update(place(vars(part)))
+        copies[id(part)] = made
+        return made
+
+    result: T = place(value)
+    return result
+
+
+def working_on(device: torch.device) -> AbstractContextManager[Any]:
+    """Within, tensors of the CPU and of `device` can be mixed. For the CPU it does nothing."""
+    return nullcontext() if device == CPU else _Following(device)
+
+
+class _Following(TorchFunctionMode):
+    """An operation on both devices runs on the GPU, unless it writes into a tensor of the CPU."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        name, kwargs = function.__name__, kwargs or {}
+        if name in _TO_NUMPY:
+            return function(args[0].cpu(), *args[1:], **kwargs)
+        if name in _TRANSFERS or len({x.is_cpu for x in _tensors([*args, *kwargs.values()])}) < 2:
+            return function(*args, **kwargs)
+        writes = name in _WRITING or (name.endswith("_") and not name.endswith("__"))
+        written = args[0] if writes else kwargs.get("out")
+        args, kwargs = placed((args, kwargs), self._device if written is None else written.device)
+        return function(*args, **kwargs)
+
+
+def _tensors(values: Sequence[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _tensors(value)
