@@ -45,14 +45,16 @@ class Blocks:
         """
         factors = []
         for patterns, buckets, present in self.groups:
-            matrix = signal(patterns, buckets) * (present[:, None] & present[..., None])
-            matrix.diagonal(0, 1, 2).add_(noise[buckets].where(present, 1))
-            if buckets.shape[1] == 1:
-                factors.append(matrix.rsqrt())
-            else:
-                identity = torch.eye(buckets.shape[1], dtype=matrix.dtype)
-                inverse = torch.linalg.solve_triangular(cholesky(matrix), identity, upper=False)
-                factors.append(inverse * (present[:, None] & present[..., None]))
+            matrix, own = signal(patterns, buckets), noise.take(buckets)
+            if buckets.shape[1] == 1:  # These have no padding.
+                factors.append(own[..., None].add_(matrix).rsqrt_())
+                continue
+            pairs = present[:, None] & present[..., None]
+            matrix = matrix * pairs
+            matrix.diagonal(0, 1, 2).add_(own.where(present, 1))
+            identity = torch.eye(buckets.shape[1], dtype=matrix.dtype)
+            inverse = torch.linalg.solve_triangular(cholesky(matrix), identity, upper=False)
+            factors.append(inverse.mul_(pairs))
         return factors
 
     def multiply(self, factors: list[Tensor], columns: Tensor, adjoint: bool = False) -> Tensor:
@@ -106,16 +108,16 @@ class Independent(System):
         return Blocks(self._patterns[1])
 
     def _factors(self, prior: Prior) -> list[Tensor]:
-        energies, times = (
-            self._patterns[0].energies(prior),
-            self.data.times(self.sequential).flatten(),
-        )
-
         def signal(patterns: Tensor, buckets: Tensor) -> Tensor:
+            energies = self._patterns[0].energies(prior).take(patterns).view(-1, 1, 1)
             if buckets.shape[1] == 1:
-                return energies[patterns, None, None]
-            lags = times[buckets][:, None] - times[buckets][..., None]
-            return energies[patterns, None, None] * prior.correlation(lags)
+                return energies
+
+            def in_time() -> Tensor:
+                times = self.data.times(self.sequential).take(buckets)
+                return prior.correlation(times[:, None] - times[..., None])
+
+            return energies * self.latest(f"time of {buckets.shape[1]}", prior.in_time, in_time)
 
         return self.latest(
             "factors", prior, lambda: self._blocks.factor(signal, self.noise(prior).flatten())

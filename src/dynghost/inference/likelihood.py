@@ -134,7 +134,10 @@ def in_space(rig: Rig, data: Measurements) -> Likelihood:
         pieces = _pieces(sample, length, 2)
         return Likelihood([Kronecker(rig, piece, False, part) for piece in pieces], data.noise)
     pieces = _pieces(sample, 1, min(8, max(2, 800 * len(data) // (int(sample.seen.sum()) + 1))))
-    return Likelihood([Cholesky(rig, piece, False, True) for piece in pieces], data.noise)
+    # The eigenvectors of a few small sets serve every noise, and every later sequence.
+    few = rig.schedule.sets <= 8 and data.count <= 256
+    kind = Kronecker if few and not data.lost and data.unevenness < 1e-6 else Cholesky
+    return Likelihood([kind(rig, piece, False, True) for piece in pieces], data.noise)
 
 
 def in_time(rig: Rig, data: Measurements, sequential: bool = False) -> Likelihood:

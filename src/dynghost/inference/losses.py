@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from dynghost.inference.solver import cholesky
-from dynghost.model.exposure import in_groups
 
 
 class Inverse(NamedTuple):
@@ -100,9 +99,14 @@ class Scattered(Losses):
 
     def _among(self) -> Tensor:
         (in_time, _, values), (frames, rows) = self.inverse, self._places
-        places, present = in_groups(frames, len(in_time))
-        right = ((in_time[:, None] * in_time) @ values)[:, frames].mul_(rows)
-        return (rows[places] @ right.mT)[present][None]
+        among, stop = rows.new_zeros(len(rows), len(rows)), 0
+        between = (in_time[:, None] * in_time) @ values
+        for t, count in enumerate(self._lost.sum(1).tolist()):  # Up to the diagonal.
+            if count:
+                stop += count
+                reach = between[t].index_select(0, frames[:stop]).mul_(rows[:stop])
+                among[stop - count : stop, :stop] = rows[stop - count : stop] @ reach.T
+        return among.tril_().add_(among.tril(-1).T)[None]
 
     def _pick(self, table: Tensor) -> Tensor:
         return (self.inverse.in_time @ table)[:, self._lost].T[None]
