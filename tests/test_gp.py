@@ -269,3 +269,13 @@ def test_pattern_by_pattern_is_exact_for_cosines_and_near_for_hadamard(
     if family == "cosine":
         left_out = solution.alpha[0, 0, 0] / solver.precision(PRIOR)[0, 0].sqrt()
         assert float(left_out) == pytest.approx(first_out, rel=1e-4)
+
+
+def test_no_earlier_recording_bears_on_the_timing_that_is_found():
+    spec = "hadamard:size=32,count=256"
+    made = dynghost.simulate("shapes", spec, frames=4, sequences=4, snr=50, timing="sequential")
+    camera = dynghost.Reconstructor(spec, "gp", as_recorded=True)
+    camera(100 * made.buckets[0, ::-1])
+    for buckets in made.buckets:
+        alone = dynghost.reconstruct(buckets, spec, "gp", as_recorded=True)
+        np.testing.assert_array_equal(camera(buckets).frames, alone.frames)

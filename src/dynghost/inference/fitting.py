@@ -13,6 +13,7 @@ from dynghost.inference.likelihood import GRID, SAMPLE, Fit, Likelihood, moved
 from dynghost.inference.noise import noise_ceiling
 from dynghost.inference.solver import Solution, System
 from dynghost.inference.timing import ripples, slope
+from dynghost.model.cache import digest
 from dynghost.model.measurements import Measurements
 from dynghost.model.prior import Prior
 from dynghost.model.rig import Rig
@@ -201,7 +202,9 @@ def _offset(solver: System, fit: Fit) -> tuple[float, float]:
         told = seen.sum() >= 16 and ones[seen].abs().max() >= 1e-4
         return torch.stack([ones, totals])[: 2 * bool(told)]
 
-    if not len(both := rig.cache(("offset", data.layout), shapes)):
+    usual = data.one_set and not data.lost  # Other layouts seldom come again.
+    key = "offset", len(data), digest(data.numbers[0])
+    if not len(both := rig.cache(key, shapes) if usual else shapes()):
         return 0.0, math.inf
     columns = torch.cat([both, solver.known(data.values).mean(0, keepdim=True)]).flatten(1)
     products = solver.solve(fit.prior, both).alpha.flatten(1) @ columns.T

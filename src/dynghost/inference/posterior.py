@@ -144,8 +144,8 @@ class Posterior:
             or not isinstance(solver := self._solver(window), Iterative)
         ):
             return fit
-        data = solver.data
-        solution = solver.solve(fit.prior, self.data.values[:, self._cover[window][0]], draw=True)
+        data = self.data.select(self._cover[window][0])
+        solution = solver.solve(fit.prior, data.values, draw=True)
         self._solutions[window] = solution
         trace = float(solver.draw(fit.prior).alpha_squared[data.seen].mean())
         count, noise = int(data.seen.sum()), self.rig.noise(fit.prior)
@@ -163,7 +163,7 @@ class Posterior:
                 fit = fit._replace(prior=fit.prior._replace(noise=ratio))
         if timing == "auto" and len(data) > 1:
             # Weighted by their delays, the rates of change are like noise to the model.
-            change = drift(solver, fit.prior, solution)
+            change = drift(solver, data, fit.prior, solution)
             along, across = (
                 float((solution.alpha * change).sum()),
                 trace * float(change.square().sum()),

@@ -18,9 +18,11 @@ _SHARPER = 0.01, 0.004
 validation scenes reached 0.006 and 0.001."""
 
 
-def drift(system: System, prior: Prior, solution: Solution) -> Tensor:
-    """Each bucket's delay times the rate at which the solution says that it changes, (C, T, M)."""
-    data = system.data
+def drift(system: System, data: Measurements, prior: Prior, solution: Solution) -> Tensor:
+    """Each bucket's delay times the rate at which the solution says that it changes, (C, T, M).
+
+    `data` are those that were solved. A shared `system` holds another recording's.
+    """
 
     def rate(values: Tensor) -> Tensor:
         times = data.frame_times - data.frame_times[0]
@@ -47,7 +49,7 @@ def slope(likelihood: Likelihood, frozen: Fit) -> float:
     if len(likelihood.solvers[0].data) < 2:
         return 0.0
     for system, solution in zip(likelihood.solvers, likelihood.solutions(prior), strict=True):
-        changes.append((system, change := drift(system, prior, solution)))
+        changes.append((system, change := drift(system, system.data, prior, solution)))
         along += float((solution.alpha * change).sum())
     across = sum(system.form(prior, change) for system, change in changes if along > 0)
     return along / across if along**2 > 9 * frozen.amplitude * across > 0 else 0.0
@@ -72,7 +74,7 @@ def ripples(rig: Rig, data: Measurements, prior: Prior) -> bool:
     slopes = torch.stack(torch.gradient(frames, dim=(1, 2)), -1)
     rates = rig.coefficients(slopes @ -(shrink * shift.mean(0))) * unit
     moved = rig.operator.per_frame(data.numbers).forward(rates) * data.delays
-    drifts = torch.stack([drift(solver, prior, solution)[0], moved])
+    drifts = torch.stack([drift(solver, data, prior, solution)[0], moved])
     # Less than all of it, since part of any estimated rate is error.
     changes = rig.frames(solver.solve(prior, drifts).mean(slice(None)) * (0.7 / unit))
     pictures = torch.stack([frames, *(frames - changes)]) / size
