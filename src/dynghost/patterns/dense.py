@@ -75,7 +75,9 @@ class Dense(Operator):
     def energies(self, weights: Tensor) -> Tensor:
         weights = weights.flatten().to(self.matrix.device, torch.float64)
         pieces = self.matrix.split(PIECE // len(weights) + 1)
-        return torch.cat([p.to(torch.float64, copy=True).square_() @ weights for p in pieces])
+        # With a new array for each piece, the small results in between keep its memory from reuse.
+        squares = weights.new_empty(pieces[0].shape)
+        return torch.cat([squares[: len(p)].copy_(p).square_() @ weights for p in pieces])
 
     def transformed(self, down: Tensor, across: Tensor) -> "Dense":
         """In float64 only if both the patterns and the factors are."""
