@@ -14,7 +14,7 @@ from dynghost.files.arrays import Array
 from dynghost.inference.faults.edges import picture_in
 from dynghost.inference.faults.frames import FrameModel
 from dynghost.inference.faults.reading import better_reading, has_both_signs, is_negative
-from dynghost.inference.faults.search import Findings, Stretch, search
+from dynghost.inference.faults.search import Findings, Stretch, index_type, search
 from dynghost.inference.faults.slips import may_hide_slip, placed
 from dynghost.inference.faults.spectra import quantiles
 from dynghost.inference.faults.start import best_offset
@@ -156,7 +156,7 @@ class Mender:
         if sync is not None:
             offsets = self._synced(len(stream), fixed := fixed[fixed < len(stream)])
         else:
-            offsets = np.full(len(stream), self.start or 0)
+            offsets = np.broadcast_to(self.start or 0, len(stream))
         found, doubts = self.find(stream, offsets, fixed)
         first, stop = (
             found.stretches[0].first,
@@ -164,14 +164,16 @@ class Mender:
         )
         frames = _kept(first, stop, count, len(light), fewer)
         mended = self.framed(found, stream, frames)
-        slips = np.count_nonzero(np.diff(found.offsets - offsets))
+        slips = np.count_nonzero(
+            _jumps(found.offsets - offsets if sync is not None else found.offsets)
+        )
         doubts += doubts_about(mended.repairs, int(slips), len(frames))
         doubts += [Doubt(Kind.NO_LEVEL)] * self.lacks_level(mended.light, mended.turn)
         if self.model and not found.offsets.any() and may_hide_slip(self.model, stream):
             doubts.append(Doubt(Kind.ONE_SHORT))
         turned, more = self.sign(mended)
-        mended = signed(mended, unit, turned, range(len(frames)))
-        return mended if mended.repairs else None, doubts + more
+        needed = turned or mended.repairs
+        return signed(mended, unit, turned, range(len(frames))) if needed else None, doubts + more
 
     def find(
         self, stream: Array, offsets: Array, fixed: Array, past: int = 0
@@ -197,7 +199,7 @@ class Mender:
     def framed(self, found: Findings, stream: Array, frames: range, number: int = 0) -> Mended:
         """These frames of the endless list, of which the first has this `number` in a result."""
         count, size = self.schedule.count, len(frames) * self.schedule.count
-        light, source = np.full(size + 1, np.nan), np.full(size + 1, -1)
+        light, source = np.full(size + 1, np.nan), np.full(size + 1, -1, index_type(stream))
         # One cycle of one set is one frame, wherever it starts.
         wraps = self.schedule.sets == 1 and len(stream) < (1 + _LEAST_SHARE) * count
         for stretch in found.stretches:
@@ -279,20 +281,24 @@ class Mender:
 
 def normalised(light: Array) -> tuple[Array, float]:
     """The buckets as one stream up to the last that isn't lost, in a unit of their usual size."""
-    (seen,) = np.nonzero(~np.isnan(stream := light.ravel()))
-    sizes = abs(stream[seen[:: len(seen) // 2**16 | 1]])
+    seen = ~np.isnan(stream := light.ravel())
+    sizes = abs(stream[seen][:: np.count_nonzero(seen) // 2**16 | 1])
     if not sizes.any():
         return stream[:0], 1.0
     unit = 2.0 ** round(math.log2(quantiles(sizes[sizes > 0], 0.9)[0][0]))  # It rounds nothing.
-    return stream[: seen[-1] + 1] / unit, float(unit)
+    return stream[: len(seen) - seen[::-1].argmax()] / unit, float(unit)
 
 
 def signed(mended: Mended, unit: float, turned: Fault | None, frames: range) -> Mended:
-    """In the buckets' own unit, and with the other sign if a fault has `turned` it."""
+    """In the buckets' own unit, and with the other sign if a fault has `turned` it: in place."""
+    np.multiply(mended.light, -unit if turned else unit, mended.light)
     if turned is None:
-        return mended._replace(light=mended.light * unit)
-    repairs = [*mended.repairs, Repair(turned, frames)]
-    return mended._replace(light=mended.light * -unit, repairs=repairs, sign=-1)
+        return mended
+    return mended._replace(repairs=[*mended.repairs, Repair(turned, frames)], sign=-1)
+
+
+def _jumps(offsets: Array) -> Array:
+    return np.asarray(offsets[1:] != offsets[:-1])
 
 
 def _head(schedule: Schedule) -> Schedule:
@@ -315,7 +321,11 @@ def _in_frames(model: FrameModel, found: Findings) -> tuple[Array, Array]:
 
 def _brightest(light: Array, length: int) -> slice:
     """So many of the frames (T, M), from the brightest on."""
-    first = max(0, min(int(np.nansum(abs(light), 1).argmax()), len(light) - length))
+    if len(light) <= length:
+        return slice(0, length)
+    runs = np.array_split(light, light.size // 2**16 + 1)  # Or it would be copied whole, twice.
+    levels = np.concatenate([np.nansum(abs(run), 1) for run in runs])
+    first = min(int(levels.argmax()), len(light) - length)
     return slice(first, first + length)
 
 

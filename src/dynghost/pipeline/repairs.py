@@ -51,11 +51,11 @@ def repairs_of(
 
     start = int(found.offsets[0] % schedule.length)
     repairs = [Repair(Fault.START, every, str(start))] * (start != 0)
-    jumps = np.diff(found.offsets)
-    if not jumps.any() and all(stretch.terms.faultless for stretch in found.stretches):
+    before, after = found.offsets[:-1], found.offsets[1:]
+    if (before == after).all() and all(stretch.terms.faultless for stretch in found.stretches):
         return repairs
-    for kind, slips in ((Fault.MISSED, jumps > 0), (Fault.EXTRA, jumps < 0)):
-        places = np.flatnonzero(slips) + found.offsets[:-1][slips] + (kind is Fault.MISSED)
+    for kind, slips in ((Fault.MISSED, after > before), (Fault.EXTRA, after < before)):
+        places = np.flatnonzero(slips) + before[slips] + (kind is Fault.MISSED)
         groups = [places] if len(places := shown(places)) > _LISTED else places[:, None]
         repairs += [Repair(kind, span(group), f"near {listed(group)}") for group in groups]
     if some := [s for s in found.stretches if s.terms.lag.share]:
@@ -101,8 +101,8 @@ def _spikes(found: Findings, stream: Array, cycle: int) -> tuple[Array, Array, A
 
 def _ceiling(stream: Array) -> float:
     """The reading furthest from 0; NaN if it is so far from the rest that it is a placeholder."""
-    sizes = np.nan_to_num(abs(stream))
-    below = sizes[sizes < sizes.max()].max(initial=0)
+    sizes = np.nan_to_num(abs(stream), copy=False)
+    below = sizes.max(initial=0, where=sizes < sizes.max())
     return float(stream[sizes.argmax()]) if sizes.max() < _APART * below else np.nan
 
 

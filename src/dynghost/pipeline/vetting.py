@@ -30,7 +30,11 @@ def check_buckets(buckets: Array, name: str, schedule: Schedule, detector: Detec
 
 
 def check_range(light: Tensor, name: str, schedule: Schedule) -> None:
-    if np.fmax.reduce(abs(light.numpy()), None) > 1e30 * schedule.operator.rms:
+    values = light.numpy()
+    if (
+        max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None))
+        > 1e30 * schedule.operator.rms
+    ):
         raise InputError(f"{name}: is over 1e30 times the patterns; check the units of both")
 
 

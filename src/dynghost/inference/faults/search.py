@@ -79,9 +79,17 @@ def search(
         if model.steps > 1 or not known.terms.faultless:  # A known lag tightens pairs' limits.
             known = find_spikes(known, step, lag_known=True)
         found.offsets[start:stop], earlier = own - start, known.terms.lag
-        source = np.where(source < 0, -1, source + start)
-        found.stretches.append(Stretch(known.layout.first, source, _light(known), known.terms))
+        source = np.where(source < 0, -1, source + start).astype(index_type(stream))
+        # A long trace is held once, not twice, as far as it is sound.
+        light = _light(known)
+        light = trace.readings if np.array_equal(light, trace.readings, True) else light
+        found.stretches.append(Stretch(known.layout.first, source, light, known.terms))
     return found
+
+
+def index_type(stream: Array) -> type:
+    """For the numbers of these readings."""
+    return np.int32 if len(stream) < 2**31 else np.int64
 
 
 def _explain(known: Explained, step: float, lag: float | None) -> Explained:

@@ -114,8 +114,7 @@ class Explained:
         """The light under another lag, with the same unknowns."""
         size, cycle = len(self.readings), self.model.cycle
         light = lag.undo(self.readings, self.readings[cycle - 1 if cycle <= size else 0])
-        for hum in self.terms.hums:
-            wave = hum.wave(np.arange(size))
+        for hum, wave in zip(self.terms.hums, self._waves, strict=True):
             light = light / (1 + wave) if hum.flicker else light - wave
         return light if self.terms.lamp is None else light / self.terms.lamp
 
@@ -156,6 +155,10 @@ class Explained:
     def blind(self) -> bool:
         """True if nothing in a frame predicts its readings: coherent patterns, with no pairs."""
         return self.model.coherent and not self.model.balanced
+
+    @cached_property
+    def _waves(self) -> list[Array]:
+        return [hum.wave(np.arange(self.layout.size)) for hum in self.terms.hums]
 
     def _after_pauses(self, gaps: Array) -> Array:
         """The beginnings whose pairs are off by no more than the amplifier can have held."""
