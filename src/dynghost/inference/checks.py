@@ -60,6 +60,11 @@ def holds_picture(rig: Rig, data: Measurements, prior: Prior) -> bool:
     """
     if len(columns := ordinary(rig, data)) < data.count:
         data = data.select(slice(None), columns)
+    with rig.cache.in_passing(data.lost > 0):
+        return _is_ordered(rig, data, prior)
+
+
+def _is_ordered(rig: Rig, data: Measurements, prior: Prior) -> bool:
     # A handful of buckets can't show an order, and equal ones have none.
     if data.seen.sum() < _FEWEST or not data.values.diff().nan_to_num().any():
         return True

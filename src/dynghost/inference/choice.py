@@ -40,9 +40,10 @@ def choose_solver(rig: Rig, data: Measurements, prior: Prior, sequential: bool) 
         return in_modes if in_modes.suits(prior) else InBuckets(rig, data, sequential)
 
     key = "solver", data.layout, sequential and digest(data.delays)
-    if not sequential and has_eigenvectors(rig, data):
-        return rig.cache(key, make, 2**18 + data.lost * (data.count + _burden(data)))
-    return rig.cache((key, prior), make, min(2**23, 3 * data.seen.numel() ** 2))
+    with rig.cache.in_passing(data.lost > 0):
+        if not sequential and has_eigenvectors(rig, data):
+            return rig.cache(key, make, 2**18 + data.lost * (data.count + _burden(data)))
+        return rig.cache((key, prior), make, min(2**23, 3 * data.seen.numel() ** 2))
 
 
 def _burden(data: Measurements) -> int:

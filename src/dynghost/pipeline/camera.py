@@ -296,21 +296,20 @@ class Reconstructor:
         ready = [m and intake.mended(k, m, self.mender) for k, m in enumerate(mended)]
         shown = torch.from_numpy(intake.common) if planes.several else checked[0]
         if repairs:
-            sources = [each and each.source for each in mended]
+            sources = [m and m.source for m in mended]
             stamps = None if stamps is None else rearranged(stamps, shown.shape, sources)  # type: ignore[arg-type]
-            shown = torch.stack(
-                [torch.from_numpy(m.light) if m else shown[k] for k, m in enumerate(mended)]
-            )
+            each = [torch.from_numpy(m.light) if m else shown[k] for k, m in enumerate(mended)]
+            shown = torch.stack(each) if len(each) > 1 else each[0][None]
+        turns = [own.turn if own else 0 for own in mended]  # The rest of `mended` need not last.
         in_frames = None
         if stamps is not None:
             in_frames, stamps = in_frame_periods(stamps, shown.shape)  # type: ignore[arg-type]
 
         def piece(sequence: int, frames: slice) -> tuple[Channels, Tensor]:
             """Its buckets, and which of its frames can only be guessed."""
-            whole, own = ready[sequence], mended[sequence]
+            whole, turn = ready[sequence], turns[sequence]
             readings = whole.of_planes(frames) if whole else intake.weighed(sequence, frames)
             moments = None if in_frames is None else in_frames[sequence, frames]
-            turn = own.turn if own else 0
             data = self._units.channels(readings, planes.is_complex, frames.start, moments, turn)
             guessed = far_from_buckets(readings.values.transpose(0, 1).flatten(1))
             guessed |= self.mender.lacks_level(shown[sequence, frames].numpy(), turn + frames.start)

@@ -199,7 +199,8 @@ class Mender:
     def framed(self, found: Findings, stream: Array, frames: range, number: int = 0) -> Mended:
         """These frames of the endless list, of which the first has this `number` in a result."""
         count, size = self.schedule.count, len(frames) * self.schedule.count
-        light, source = np.full(size + 1, np.nan), np.full(size + 1, -1, index_type(stream))
+        light = np.full(size + 1, np.nan)
+        source: Array = np.full(size + 1, -1, index_type(stream))
         # One cycle of one set is one frame, wherever it starts.
         wraps = self.schedule.sets == 1 and len(stream) < (1 + _LEAST_SHARE) * count
         for stretch in found.stretches:
