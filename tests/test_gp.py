@@ -279,3 +279,16 @@ def test_no_earlier_recording_bears_on_the_timing_that_is_found():
     for buckets in made.buckets:
         alone = dynghost.reconstruct(buckets, spec, "gp", as_recorded=True)
         np.testing.assert_array_equal(camera(buckets).frames, alone.frames)
+
+
+def test_a_rig_keeps_the_modes_that_its_patterns_see():
+    """A quarter more than hold all but a thousandth of each one's power, along each axis."""
+    rng, coefficients = np.random.default_rng(0), np.zeros((130, 100, 120))
+    coefficients[:, :20, :20] = rng.normal(size=(130, 20, 20))
+    coefficients[:, 0, 0], coefficients[7, 59, 3], coefficients[90, 5, 71] = 300, 1.0, 1.0
+    coefficients[:, 95, 110] = 0.3
+    rig = Rig(load_patterns(idctn(coefficients, axes=(1, 2), norm="ortho")))
+    assert rig.modes == (75, 90)
+    rows, weights = coefficients[:, :75, :90].reshape(130, -1), rng.random(rig.modes)
+    gram = rig.operator.gram(torch.from_numpy(weights))
+    np.testing.assert_allclose(gram, rows * weights.ravel() @ rows.T, atol=1e-3)
