@@ -8,6 +8,8 @@ import pytest
 import dynghost
 from dynghost import InputError
 from dynghost.files.arrays import read_array
+from dynghost.files.formats import list_variables
+from dynghost.files.variables import Hints
 from dynghost.pipeline.reconstruction import read_inputs
 
 M, T, NAN = 30, 3, np.nan
@@ -256,3 +258,29 @@ def test_calibrate_takes_trailing_commas_and_leaves_out_an_index(command):
         command("calibrate", f, *options) for f in ("c.npy", "rows.csv", "columns.csv")
     )
     assert (clean[0], others) == (0, [clean, clean])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rows_that_look_alike_keep_their_own_values_across_blocks(seed, monkeypatch):
+    monkeypatch.setattr("dynghost.files.text._BLOCK", 40)
+    rng, lines, volts, seconds = np.random.default_rng(seed), ["when;level"], [], []
+    for k in range(400):
+        value = round(rng.uniform(-3000, 3000), rng.integers(1, 3))
+        digits = f"{value:,}".translate(str.maketrans(".,-", ",.−"))
+        forms = [(f"{digits} mV", value / 1e3), (f'"{digits}V"', value), (f"{digits};V", value)]
+        cell, expected = (forms * 5 + [("", NAN), ("OVLD", NAN)])[rng.integers(17) * (k > 0)]
+        lines += [f"10:{k // 60:02}:{k % 60:02};{cell}", *["# 12;3"] * (rng.random() < 0.1)]
+        volts.append(expected)
+        seconds.append(36_000 + k)
+    Path("b.csv").write_text("\n".join(lines), "utf-8")
+    (found,) = list_variables(Path("b.csv"), Hints())
+    np.testing.assert_allclose(found.read()[:, 0], volts, rtol=1e-12)
+    np.testing.assert_array_equal(found.table.stamps["when"], seconds)
+
+
+@pytest.mark.parametrize(("last", "readings"), [("7.125", 1), ("946", 2), ("7.1", 1)])
+def test_the_last_of_many_rows_may_cast_doubt_on_the_decimal_mark(last, readings, monkeypatch):
+    monkeypatch.setattr("dynghost.files.text._BLOCK", 40)
+    values = [f"{value:.3f}" for value in 10 ** np.random.default_rng(0).uniform(0, 2.9, 500)]
+    Path("b.txt").write_text("\n".join(rows(range(100, 601), [*values, last], separator="\t")))
+    assert len(list_variables(Path("b.txt"), Hints())) == readings

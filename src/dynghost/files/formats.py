@@ -1,7 +1,9 @@
 """From a file's suffix to its reader."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from dynghost.errors import InputError
@@ -30,8 +32,28 @@ READERS: Mapping[str, Callable[[Path, Hints], Iterable[Variable]]] = {
 }
 
 
+_LISTED = ContextVar[dict[tuple[Path, str], list[Variable]]]("listed")
+
+
+@contextmanager
+def each_file_once() -> Iterator[None]:
+    """Within this, a file that is opened again is not parsed or unpacked again."""
+    token = _LISTED.set({})
+    try:
+        yield
+    finally:
+        _LISTED.reset(token)
+
+
 def list_variables(path: Path, hints: Hints) -> list[Variable]:
     """The arrays of a file, or a folder's pictures as one stack."""
+    listed = _LISTED.get({})
+    if (key := (path, repr(hints))) not in listed:
+        listed[key] = _variables(path, hints)
+    return list(listed[key])
+
+
+def _variables(path: Path, hints: Hints) -> list[Variable]:
     suffix = path.suffix.lower()
     if os.path.isdir(path):
         return [stacks.read_folder(path, hints)]

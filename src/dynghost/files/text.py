@@ -4,13 +4,14 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from dynghost.errors import InputError, choose
+from dynghost.files.alike import one_of_each, read_cells, shapes
 from dynghost.files.cells import (
     is_failure,
     is_lost,
@@ -38,8 +39,8 @@ MAX_BYTES = 2**30
 _SAMPLE, _SAMPLE_CHARACTERS = 200, 2**18
 """The lines from each end that show the layout. Of long lines, fewer will do."""
 _LONGEST_FOOTER = 10
-_BLOCK = 2**12
-"""Cells that are tried at once."""
+_BLOCK = 2**14
+"""Cells that are read at once."""
 
 
 class Layout(NamedTuple):
@@ -70,10 +71,12 @@ def encoding_of(path: Path, data: bytes) -> str:
     from charset_normalizer import from_bytes
 
     encodings = ["utf_8", "utf_16", "cp1252"]
-    found = from_bytes(data, cp_isolation=encodings, threshold=10).best()
-    if found is None:
+    found = from_bytes(data, cp_isolation=encodings, threshold=10)
+    if (best := found.best()) is None:
         raise InputError(f"{path}: is not text; if it holds raw binary numbers, give --dtype")
-    return found.encoding
+    # Nearly any bytes pass for cp1252, and other text than UTF-8 hardly ever for that.
+    unicode = best.encoding == "cp1252" and any(match.encoding == "utf_8" for match in found)
+    return "utf_8" if unicode else best.encoding
 
 
 def read_table(path: Path, text: str, hints: Hints, separator: str = "") -> list[Variable]:
@@ -86,7 +89,7 @@ def read_table(path: Path, text: str, hints: Hints, separator: str = "") -> list
 def find_layouts(path: Path, text: str, hints: Hints, separator: str = "") -> list[Layout]:
     """One, or two if the commas or points can be read in two ways."""
     head = _sample(list(islice(_lines(text), _SAMPLE)))
-    tail = data_lines(_sample(text.rstrip("\n").rsplit("\n", _SAMPLE)[::-1][:_SAMPLE])[::-1])
+    tail = data_lines(_sample(list(islice(_lines_backwards(text), _SAMPLE)))[::-1])
     names = {name: mark for mark, name in MARKS.items()} | {mark: mark for mark in MARKS}
     told = None if hints.decimal is None else choose("decimal", hints.decimal, names)
     separators = [separator] if separator else find_separators(head, tail)
@@ -111,14 +114,30 @@ def find_layouts(path: Path, text: str, hints: Hints, separator: str = "") -> li
 def _lines(text: str, first: int = 1) -> Iterator[str]:
     """From line `first` on, a block at a time, since a list of all would be many times the file."""
 
-    def every() -> Iterator[str]:
+    def blocks() -> Iterator[list[str]]:
         start = 0
         while start < len(text):
             end = text.find("\n", start + 2**16) + 1 or len(text)
-            yield from text[start:end].removesuffix("\n").split("\n")
+            yield text[start:end].removesuffix("\n").split("\n")
             start = end
 
-    return islice(every(), first - 1, None)
+    return islice(chain.from_iterable(blocks()), first - 1, None)
+
+
+def _lines_backwards(text: str) -> Iterator[str]:
+    """From the last that isn't empty."""
+    end = len(text)
+    while text.endswith("\n", 0, end):
+        end -= 1
+    while end >= 0:
+        yield text[(start := text.rfind("\n", 0, end)) + 1 : end]
+        end = start
+
+
+def _blocks(text: str, grid: Grid, top: Top) -> Iterator[list[str]]:
+    """The lines from the first row on."""
+    lines = _lines(text, top.first)
+    return iter(lambda: list(islice(lines, _BLOCK // grid.width + 1)), [])
 
 
 def _sample(lines: Sequence[str]) -> list[str]:
@@ -132,11 +151,17 @@ def _sample(lines: Sequence[str]) -> list[str]:
 
 def _marks(text: str, grid: Grid, top: Top) -> list[str]:
     """Any row may settle the decimal mark, or be the one that casts doubt on it."""
-    marked = re.compile(r"\d[.,]\d|[.,]\d" if grid.separator != "," else r'\.\d|"')
-    if all(map(is_comment, filter(marked.search, _lines(text, top.first)))):
+
+    def telling() -> Iterator[str]:
+        """The first lines show which columns only count. Later, only a new shape tells more."""
+        blocks = _blocks(text, grid, top)
+        lines = chain(next(blocks, []), chain.from_iterable(map(one_of_each, blocks)))
+        return (line for line in lines if not is_comment(line))
+
+    marked = re.compile(r"[.,]\d" if grid.separator != "," else r'\.\d|"')
+    if not any(map(marked.search, telling())):
         return ["."]
-    lines = (line for line in _lines(text, top.first) if not is_comment(line))
-    rows = (cells_of(line, grid.separator) for line in lines)
+    rows = (cells_of(line, grid.separator) for line in telling())
     full = (row for row in rows if len(row) > grid.filled[-1] and grid.starts_a_row(row))
     return find_marks(([row[k] for k in grid.filled] for row in full), grid.separator)
 
@@ -159,84 +184,106 @@ class _Rows:
         self.footer: list[tuple[int, str]] = []
         """The lines since the last row that are none, and why."""
         self.short = 0
+        self.headings = [cells for cells in top.header[-2:] if not grid.is_clean(cells)]
+        """Appended runs repeat them."""
+        self.sound = set[str]()
+        """The shapes of cells that are known to be a number, or lost."""
 
     def read(self, text: str) -> Variable:
         # Empty lines between the header and the first row count too.
         before = list(islice(_lines(text), self.top.first - 1))
         while self.top.header and before and is_empty(before.pop(), self.grid.separator):
             self.gaps.append(0)
-        lines, first = _lines(text, self.top.first), self.top.first
-        while block := list(islice(lines, _BLOCK // self.grid.width + 1)):
-            if not self._take_block(block, first):
-                for number, line in enumerate(block, first):
-                    self._take_line(line, number)
+        first = self.top.first
+        for block in _blocks(text, self.grid, self.top):
+            if not (self.footer or self.short) and self._take_bare(block):
+                self.last = first + len(block) - 1
+            elif (rows := self._rows_among(block, first)) and not self._take_bare(rows):
+                self._take_any(rows)
             first += len(block)
         if not self.values:
             self._refuse(*(self.footer or [(1, "no row of numbers after it")])[0])
         return self._variable()
 
-    def _take_block(self, lines: list[str], first: int) -> bool:
+    @property
+    def _count(self) -> int:
+        return len(self.values) // len(self.grid.numbers)
+
+    def _take_bare(self, lines: list[str]) -> bool:
         """Let NumPy read lines that hold nothing but numbers, as most do."""
-        grid, text = self.grid, "\n".join(lines)
-        if len(grid.numbers) < grid.width or self.footer or self.short or not text.strip():
+        grid = self.grid
+        if len(grid.numbers) < grid.width or not lines[0].strip():
             return False
         if self.mark == ",":
-            text = text.replace(".", "?").replace(",", ".")
+            lines = "\n".join(lines).replace(".", "?").replace(",", ".").split("\n")
         if grid.width - 1 in grid.spare:
-            text = re.sub(
-                rf"{re.escape(grid.separator)} *$", f"{grid.separator}nan", text, flags=re.M
-            )
+            lines = [line + "nan" * line.endswith(grid.separator) for line in lines]
         separator = None if grid.separator in (" ", ONE_COLUMN) else grid.separator
         try:
-            rows = np.loadtxt(text.split("\n"), comments=None, delimiter=separator, ndmin=2)
+            rows = np.loadtxt(lines, comments=None, delimiter=separator, ndmin=2)
         except ValueError:
             return False
         if whole := rows.shape == (len(lines), grid.width):
             self.values.frombytes(rows.tobytes())
-            self.last = first + len(lines) - 1
         return whole
 
-    def _take_line(self, line: str, number: int) -> None:
-        grid = self.grid
-        if (row := self._plain(cells := cells_of(line, grid.separator))) is None:
-            if is_empty(line, grid.separator):
-                self.gaps.append(len(self.values) // len(grid.numbers))
-                return
-            if is_comment(line) or cells in self.top.header[-2:]:  # Appended runs repeat it.
-                return
-            try:
-                row = self._with_care(cells, number)
-            except _Fault as fault:
-                self.footer.append((number, str(fault)))
-                if len(self.footer) <= _LONGEST_FOOTER:
-                    return
-                self._refuse(*self.footer[0])
+    def _take_any(self, lines: list[str]) -> None:
+        """Read rows with any units, labels, stamps, remarks and lost values."""
+        grid, blank = self.grid, [""] * (self.grid.width + 1)
+        rows = ((cells_of(line, grid.separator) + blank)[: len(blank)] for line in lines)
+        table = np.array(list(chain.from_iterable(rows)), object).reshape(len(lines), -1).T
+        values, suffixes = read_cells(table[grid.numbers].ravel().tolist(), self.mark)
+        found = np.array(suffixes, object).reshape(len(grid.numbers), -1)
+        for column, (k, units) in enumerate(zip(grid.numbers, found, strict=True)):
+            if k + 1 in grid.units or k + 1 == grid.width:
+                after = table[k + 1, bare := units == ""]
+                beside = {x: x.strip() * (k + 1 in grid.units or is_unit(x)) for x in set(after)}
+                units[bare] = list(map(beside.__getitem__, after))
+            for unit in filter(None, dict.fromkeys(units)):
+                places = self._count + np.flatnonzero(units == unit).astype(np.int64)
+                self.units[column, unit].frombytes(places.tobytes())
+        self.values.frombytes(values.reshape(found.shape).T.tobytes())
+        for k, seconds in self.stamps.items():
+            seconds.extend(map(seconds_of_day, table[k]))
+
+    def _rows_among(self, lines: list[str], first: int) -> list[str]:
+        """The lines that are rows. Only the first of each shape needs a close look."""
+        rows, known, before = list[str](), set[str](), self._count
+        headings = [shapes(cells) for cells in self.headings]
+        for number, (line, shape) in enumerate(zip(lines, shapes(lines), strict=True), first):
+            if shape not in known or self.footer or self.short:
+                if is_empty(line, self.grid.separator):
+                    self.gaps.append(before + len(rows))
+                    continue
+                if is_comment(line):
+                    continue
+                cells, alike = (cells_of(text, self.grid.separator) for text in (line, shape))
+                if cells in self.headings or not self._admit(cells, alike, number):
+                    continue
+                if alike not in headings:
+                    known.add(shape)
+            rows.append(line)
+            self.last = number
+        return rows
+
+    def _admit(self, cells: list[str], alike: list[str], line: int) -> bool:
+        """True for a row, and False for what may be a footer. Nothing else may follow that."""
+        try:
+            self._check(cells, alike, line)
+        except _Fault as fault:
+            self.footer.append((line, str(fault)))
+            if len(self.footer) <= _LONGEST_FOOTER:
+                return False
         if self.footer:
             self._refuse(*self.footer[0])
         if self.short:  # Only the last row may stop early.
-            self._refuse(self.short, f"fewer than {grid.filled[-1] + 1} cells")
-        self.short, self.last = number * (len(cells) <= grid.filled[-1]), number
-        self.values.extend(row)
-        for k, seconds in self.stamps.items():
-            seconds.append(seconds_of_day(cells[k] if k < len(cells) else ""))
+            self._refuse(self.short, f"fewer than {self.grid.filled[-1] + 1} cells")
+        self.short = line * (len(cells) <= self.grid.filled[-1])
+        return True
 
-    def _plain(self, cells: list[str]) -> list[float] | None:
-        """A row whose numbers are bare, or None."""
-        grid = self.grid
-        if len(cells) != grid.width or grid.units or (grid.stamps and not grid.starts_a_row(cells)):
-            return None
-        own = cells if len(grid.numbers) == grid.width else [cells[k] for k in grid.numbers]
-        if self.mark == ",":
-            own = [cell.replace(".", "?").replace(",", ".") for cell in own]
-        try:
-            if grid.spare and "".join(own).strip():
-                return [float(cell.strip() or "nan") for cell in own]
-            return list(map(float, own))
-        except ValueError:
-            return None
-
-    def _with_care(self, cells: list[str], line: int) -> list[float]:
-        grid, place = self.grid, len(self.values) // len(self.grid.numbers)
+    def _check(self, cells: list[str], alike: list[str], line: int) -> None:
+        """Raise a `_Fault` unless the cells, whose shapes are `alike`, are a row."""
+        grid, words = self.grid, list[tuple[int, str]]()
         if not grid.starts_a_row(cells):
             cell = cells[min(grid.numbers[0], *grid.stamps, len(cells) - 1)]
             raise _Fault(f"{cell.strip()[:30]!r} where a row should begin")
@@ -245,27 +292,21 @@ class _Rows:
             extra = next(filter(str.strip, cells[grid.width :]), "")
             if is_number(extra):
                 raise _Fault(f"more than {grid.width} cell(s)")
-        row, units, words = [], [], []
-        for column, k in enumerate(grid.numbers):
-            cell, after = ([text.strip() for text in cells[k : k + 2]] + ["", ""])[:2]
-            if is_lost(cell) or (number := split_number(cell)) is None:
-                wordy = not is_lost(cell) and k not in grid.spare
-                if wordy and re.search(r"\d", cell) and not is_failure(cell):
-                    raise _Fault(f"{cell[:30]!r} where a number should be")
-                words += [(line, cell)] * wordy
-                row.append(np.nan)
-                continue
-            try:
-                row.append(to_float(number[0], self.mark))
-            except ValueError:
-                raise _Fault(f"{cell[:30]!r} where a number should be") from None
-            beside = k + 1 in grid.units or (k + 1 >= grid.width and is_unit(after))
-            if unit := number[1] or after * beside:
-                units.append((column, unit))
-        for key in units:
-            self.units[key].append(place)
+        for k in [k for k in grid.numbers if k < len(cells) and alike[k] not in self.sound]:
+            fault = _Fault(f"{(cell := cells[k].strip())[:30]!r} where a number should be")
+            if is_lost(cell):
+                self.sound.add(alike[k])
+            elif number := split_number(cell):
+                try:
+                    to_float(number[0], self.mark)
+                except ValueError:
+                    raise fault from None
+                self.sound.add(alike[k])
+            elif k not in grid.spare:
+                if re.search(r"\d", cell) and not is_failure(cell):
+                    raise fault
+                words.append((line, cell))
         self.words = self.words or words
-        return row
 
     def _variable(self) -> Variable:
         grid, top = self.grid, self.top

@@ -130,8 +130,8 @@ class Framer:
         options, parts = self.options, planes.split(every)
         # The channel that varies most shows best where the patterns change.
         swings = [np.nan_to_num(part).std() for part in parts] if planes.several else [0]
-        signal = parts[int(np.argmax(swings))].astype(float).ravel()
-        others = {role: values.astype(float).ravel() for role, values in beside.items()}
+        signal = traces.as_samples(parts[int(np.argmax(swings))])
+        others = {role: traces.as_samples(values) for role, values in beside.items()}
         cycles = np.flatnonzero(others.pop("sync", []))
         try:
             if (trigger := others.pop("trigger", None)) is None:
@@ -143,7 +143,7 @@ class Framer:
             skip = options.skip or 0
             means = {role: traces.average(values, spans, skip) for role, values in others.items()}
             buckets = planes.each(
-                lambda v: traces.average(v.astype(float).ravel(), spans, skip), every
+                lambda v: traces.average(traces.as_samples(v), spans, skip), every
             )
         except InputError as error:
             raise type(error)(f"{name}: {error}") from None

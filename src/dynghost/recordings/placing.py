@@ -110,7 +110,7 @@ def _placed(places: Array, by: str) -> Placing:
 
 
 def _distinct(values: Array) -> bool:
-    return len(np.unique(values)) == len(values)
+    return bool(np.diff(np.sort(values)).all())  # Many times as quick as `np.unique`.
 
 
 def _in_cycles(numbers: Array, period: int, markers: Sequence[Marker], by: str) -> Placing:

@@ -11,6 +11,11 @@ Spans = tuple[Array, Array]
 """The first sample of each bucket, and the one after its last."""
 
 
+def as_samples(values: Array) -> Array:
+    """A flat trace, in the narrowest floats that hold it. It may be most of the memory in use."""
+    return np.asarray(values, np.result_type(values, np.float32)).ravel()
+
+
 def even_spans(samples: int, period: float) -> Spans:
     """Sample n belongs to bucket ⌊n / period⌋. A last bucket that is well short is left out.
 
@@ -49,7 +54,7 @@ def synced_spans(samples: int, period: float, cycles: Array) -> Spans:
 
 def pulses(sync: Array, name: str) -> Array:
     """1 at the first sample of each pulse, which may point up or down, and 0 elsewhere."""
-    samples = sync.astype(float).ravel()
+    samples = as_samples(sync)
     if np.isnan(samples).all() or np.nanmin(samples) == np.nanmax(samples):
         raise InputError(f"{name}: the sync channel has no pulse; check which column it is")
     high = _levels(samples)
@@ -119,21 +124,25 @@ def average(trace: Array, spans: Spans, skip: float) -> Array:
     settled = starts + np.ceil(skip if skip >= 1 else skip * (stops - starts)).astype(int)
     if not (settled < stops).any():
         raise InputError("no samples are left for a bucket; lower --skip, or check the trigger")
-    known, edges = ~np.isnan(trace), np.stack([np.minimum(settled, stops), stops], 1).ravel()
-    sums, counts = (
-        np.add.reduceat(np.append(v, 0), edges)[::2] for v in (np.where(known, trace, 0), known)
-    )
-    return np.where((settled < stops) & (counts > 0), sums / np.maximum(counts, 1), np.nan)
+    edges = np.stack([np.minimum(settled, stops), stops], 1).ravel()
+    counts, sums = stops - edges[::2], np.zeros(len(edges))
+    if len(lost := np.flatnonzero(np.isnan(trace))):
+        counts -= np.diff(lost.searchsorted(edges))[::2]
+        trace = np.where(np.isnan(trace), 0, trace)
+    inside = edges < len(trace)  # The last sum runs to the trace's end by itself.
+    sums[inside] = np.add.reduceat(trace, edges[inside], dtype=float)
+    return np.where(counts > 0, sums[::2] / np.maximum(counts, 1), np.nan)
 
 
 def _levels(trigger: Array) -> Array:
     """True where it is high, with hysteresis so that noise and ringing make no edges."""
-    low, high = np.nanquantile(trigger, [0.001, 0.999])
-    if high - low < 0.3 * (np.nanmax(trigger) - np.nanmin(trigger)):  # Very short pulses.
-        low, high = np.nanmin(trigger), np.nanmax(trigger)
+    least, low, high, most = np.nanquantile(trigger, [0, 0.001, 0.999, 1])
+    if high - low < 0.3 * (most - least):  # Very short pulses.
+        low, high = least, most
     above, below = trigger > low + 0.65 * (high - low), trigger < low + 0.35 * (high - low)
-    decided = np.maximum.accumulate(np.where(above | below, np.arange(len(trigger)), 0))
-    return np.asarray(above[decided])
+    # It rises or falls where a run beyond either threshold begins.
+    turns = np.flatnonzero((above[1:] > above[:-1]) | (below[1:] > below[:-1])) + 1
+    return np.repeat(above[np.append(0, turns)], np.diff(turns, prepend=0, append=len(trigger)))
 
 
 def _kind(signal: Array, bounds: Array, up: Array) -> str:
@@ -147,7 +156,7 @@ def _kind(signal: Array, bounds: Array, up: Array) -> str:
     rising, falling = (_power(np.diff(means)[up[1:] == state]) for state in (True, False))
     # What noise alone makes of a jump, from the last two samples of each level.
     ends = bounds[1:][lengths > 1]
-    noise = 2 * _power(signal[ends - 1] - signal[ends - 2]) / np.median(lengths) if len(ends) else 0
+    noise = 2 * _power(signal[ends - 1].astype(float) - signal[ends - 2]) / np.median(lengths) if len(ends) else 0
     if max(lit, unlit) > max(2 * noise, 10 * min(lit, unlit)):
         return "high" if lit > unlit else "low"
     if max(rising, falling) > 3 * min(rising, falling):
