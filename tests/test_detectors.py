@@ -167,3 +167,12 @@ def test_bad_parameters_are_refused_by_name(tmp_path, text, cause):
     (tmp_path / "bad.toml").write_text(text)
     with pytest.raises(InputError, match=f"bad.toml.*{cause}"):
         detector(tmp_path / "bad.toml")
+
+
+def test_a_counter_reads_a_long_recording_as_it_reads_its_parts():
+    counter = dynghost.detector("sipm")
+    light = np.random.default_rng(0).uniform(0, 1e3, (3, 30_000)).T
+    means = counter.mean_response(light)
+    np.testing.assert_allclose(means[::97], counter.mean_response(light[::97]), rtol=1e-12)
+    whole, some = (counter.undo(counts.round()) for counts in (means, means[::97]))
+    np.testing.assert_allclose(np.array(whole)[:, ::97], some, rtol=1e-12)

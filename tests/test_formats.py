@@ -19,6 +19,8 @@ from scipy.sparse import csc_array
 import dynghost
 from dynghost import InputError
 from dynghost.files.arrays import read_array
+from dynghost.files.formats import READERS
+from dynghost.files.labview import read_lvm
 from dynghost.files.pictures import read_pictures
 from dynghost.pipeline.reconstruction import read_inputs
 
@@ -201,3 +203,13 @@ def test_raw_binary():
     for dtype, cause in (("object", "type of number"), ("7f8", "no multiple")):
         with pytest.raises(InputError, match=cause):
             read_inputs("a.bin", MASKS, dtype=dtype)
+
+
+def test_a_file_is_parsed_once_for_a_reconstruction_and_anew_for_the_next(tmp_path, monkeypatch):
+    parsed, patterns = [], np.random.default_rng(0).random((20, 3, 3))
+    monkeypatch.setitem(READERS, ".lvm", lambda *file: parsed.append(file) or read_lvm(*file))
+    for count, level in enumerate((1, 2), 1):
+        np.savetxt(tmp_path / "b.lvm", level * patterns.sum((1, 2)))
+        frames = dynghost.reconstruct(tmp_path / "b.lvm", patterns, "pinv").frames
+        np.testing.assert_allclose(frames, level, rtol=1e-3)
+        assert len(parsed) == count

@@ -6,6 +6,7 @@ event, or an avalanche that crosstalk adds to one. All are numbers in one window
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ SATURATED = 0.95
 MAX_PHOTONS = 1e15
 _ROUNDING = 1e-5
 """Of the brightest bucket: how far below zero a fast transform in float32 may leave a dark one."""
+_BLOCK = 2**16
 
 
 class Response(NamedTuple):
@@ -98,6 +100,9 @@ class PhotonCounter(Detector):
 
     def response(self, photons: Tensor) -> Response:
         """The statistics of the counts when `photons` arrive on average."""
+        return Response(*_in_blocks(self._response, photons))
+
+    def _response(self, photons: Tensor) -> Response:
         primaries = self.efficiency * photons + self.dark
         arrivals = primaries
         # Newton's method on arrivals = primaries + echo · events(arrivals).
@@ -137,10 +142,13 @@ class PhotonCounter(Detector):
         return counts + children + torch.poisson(children * second, generator)
 
     def read(self, readings: Tensor) -> Readings:
+        return Readings(*_in_blocks(self._read, readings))
+
+    def _read(self, readings: Tensor) -> tuple[Tensor, Tensor]:
         events, arrivals = self._arrivals(readings)
         response = self._respond(arrivals)
         photons = (arrivals - self.echo * events - self.dark) / self.efficiency
-        return Readings(photons, response.variance / response.slope**2)
+        return photons, response.variance / response.slope**2
 
     def weigh(self, readings: Tensor) -> Readings:
         """A bucket's own count would give most weight to those that are low by chance.
@@ -236,3 +244,9 @@ class PhotonCounter(Detector):
         clustered = (1 + gain * slope * p) ** 2 * cluster_variance
         variance = events * (counted + clustered)
         return Response(cluster * events, variance, self.efficiency * gain * slope, slope)
+
+
+def _in_blocks(formula: Callable[[Tensor], Sequence[Tensor]], values: Tensor) -> list[Tensor]:
+    """A formula of each value alone. All at once, its steps would take 200 bytes a value."""
+    parts = zip(*map(formula, values.reshape(-1).split(_BLOCK)), strict=True)
+    return [torch.cat(part).reshape(values.shape) for part in parts]

@@ -92,7 +92,7 @@ def export(
         raise InputError(
             f"{path}: a MAT-file holds 2 GiB a variable; write .h5, which MATLAB reads"
         )
-    if suffix in (".mat", ".npz"):
+    if suffix == ".mat":
         check_memory(str(path), content.shape, 16, "write .h5, which goes chunk by chunk")
     with writing(path) as draft:
         WRITERS[suffix](draft, content)

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -72,8 +73,8 @@ def write_frames(
             file = folder / f"frame_{number:0{max(4, len(str(total)))}d}{end}.png"
             if picture.ndim == 3:  # Pillow keeps only 8 bits of a colour.
                 file.write_bytes(png_encode(picture, level=3))
-            else:
-                Image.fromarray(picture).save(file, compress_level=3, pnginfo=tag)
+            else:  # The low bytes are noise, in which a longer search finds nothing more.
+                Image.fromarray(picture).save(file, compress_type=zlib.Z_RLE, pnginfo=tag)
     scale: dict[str, object] = {"format": _FORMAT, "value": "offset + step * pixel", "offset": low}
     scale |= {"step": (high - low) / 65535} | ({"channels": planes} if planes else {})
     (folder / _SCALE).write_text(json.dumps(scale, indent=1))

@@ -2,11 +2,16 @@
 
 import json
 import math
+import shutil
+import tempfile
+import zipfile
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dynghost.files.content import Export
 
@@ -32,10 +37,6 @@ def _fill(
     return arrays
 
 
-def _whole(content: Export) -> dict[str, Any]:
-    return _fill(content, lambda shape, dtype, name: np.empty(shape, dtype))
-
-
 def _axis(content: Export, text: Any) -> dict[str, Any]:
     """The channels' `wavelengths` and their names as `channels`, in the type `text`."""
     if (axis := content.channels) is None:
@@ -44,16 +45,35 @@ def _axis(content: Export, text: Any) -> dict[str, Any]:
     return wavelengths | {"channels": np.array([*map(axis.title, range(axis.count))], text)}
 
 
+def _begin_npy(file: IO[bytes], shape: tuple[int, ...], dtype: DTypeLike) -> None:
+    header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+
+
 def _write_npy(path: Path, content: Export) -> None:
-    header = {"descr": np.dtype(content.dtype).str, "fortran_order": False, "shape": content.shape}
     with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, header)
+        _begin_npy(file, content.shape, content.dtype)
         file.writelines(frame.tobytes() for frame in content.frames())
 
 
 def _write_npz(path: Path, content: Export) -> None:
-    with path.open("wb") as file:
-        np.savez(file, **_whole(content), **_axis(content, str))
+    """An archive takes one array after another, so each waits in a file beside `path`."""
+    with ExitStack() as stack:
+        spools = dict[str, IO[bytes]]()
+        for chunk in content.chunks(True):
+            for name, values in chunk.items():
+                if name not in spools:
+                    spools[name] = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
+                    _begin_npy(spools[name], (*content.leading, *values.shape[1:]), values.dtype)
+                spools[name].writelines(value.tobytes() for value in values)
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, spool in spools.items():
+                spool.seek(0)
+                with spool, archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    shutil.copyfileobj(spool, member)
+            for name, values in _axis(content, str).items():
+                with archive.open(f"{name}.npy", "w") as member:
+                    np.save(member, values)
 
 
 def _write_hdf5(path: Path, content: Export) -> None:
@@ -70,8 +90,9 @@ def _write_hdf5(path: Path, content: Export) -> None:
 def _write_mat(path: Path, content: Export) -> None:
     from scipy.io import savemat
 
+    arrays = _fill(content, lambda shape, dtype, name: np.empty(shape, dtype))
     with path.open("wb") as file:
-        savemat(file, _whole(content) | _axis(content, object))  # The names become a cell array.
+        savemat(file, arrays | _axis(content, object))  # The names become a cell array.
 
 
 def _write_tiff(path: Path, content: Export) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from dynghost.errors import InputError
 from dynghost.files.arrays import Array
 
-SAMPLES = 2**22
+SAMPLES = 2**20
 """The most values that a range is taken from."""
 ERROR_CMAP = "magma"
 """Uncertainty and error have colours of their own, so that neither passes for the picture."""

@@ -16,6 +16,7 @@ from dynghost.errors import InputError
 from dynghost.files.access import input_files, split_variable
 from dynghost.files.arrays import Array, is_path
 from dynghost.files.channels import ChannelAxis, Planes, channel_names
+from dynghost.files.formats import each_file_once
 from dynghost.options.definitions import MethodLike, ReconstructOptions
 from dynghost.options.signatures import take_options, takes_options
 from dynghost.patterns import Schedule
@@ -121,6 +122,7 @@ def reconstruct(
 
 
 @single_precision()
+@each_file_once()
 def read_inputs(buckets: Any, patterns: Any = None, **options: Any) -> Inputs:
     """Read and check everything, before any method is prepared."""
     options = {name: value for name, value in options.items() if value is not None}

@@ -133,7 +133,9 @@ def simulate(
         raise InputError("a photon counter can't read a complex scene; leave out --detector")
 
     # Sequences of all planes: (P · S, T, ...).
-    truth = torch.cat([scenes.draw(range(count), length) for scenes in supplies])
+    truth = torch.empty(len(supplies) * count, length, *schedule.shape)
+    for scenes, own in zip(supplies, truth.split(count), strict=True):
+        scenes.draw(range(count), length, out=own)
     each = zip(itertools.product(supplies, range(count)), truth, strict=True)
     light = torch.stack([light_of(schedule, *which, frames, timing) for which, frames in each])
     lamp, acquisition = acquisition.settle(light)

@@ -156,7 +156,11 @@ def _kind(signal: Array, bounds: Array, up: Array) -> str:
     rising, falling = (_power(np.diff(means)[up[1:] == state]) for state in (True, False))
     # What noise alone makes of a jump, from the last two samples of each level.
     ends = bounds[1:][lengths > 1]
-    noise = 2 * _power(signal[ends - 1].astype(float) - signal[ends - 2]) / np.median(lengths) if len(ends) else 0
+    noise = (
+        2 * _power(signal[ends - 1].astype(float) - signal[ends - 2]) / np.median(lengths)
+        if len(ends)
+        else 0
+    )
     if max(lit, unlit) > max(2 * noise, 10 * min(lit, unlit)):
         return "high" if lit > unlit else "low"
     if max(rising, falling) > 3 * min(rising, falling):

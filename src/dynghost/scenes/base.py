@@ -94,10 +94,16 @@ class Scenes(ABC):
     def __init__(self, staging: Staging) -> None:
         self.staging = staging
 
-    def draw(self, indices: Iterable[int], frames: int, grid: Shape | None = None) -> Tensor:
-        """(S, T, H, W) float32, or the same scenes on a coarser `grid`."""
+    def draw(
+        self,
+        indices: Iterable[int],
+        frames: int,
+        grid: Shape | None = None,
+        out: Tensor | None = None,
+    ) -> Tensor:
+        """(S, T, H, W) float32, or the same scenes on a coarser `grid`. They fill any `out`."""
         indices, grid = list(indices), grid or self.staging.shape
-        scenes = torch.empty(len(indices), frames, *grid)
+        scenes = torch.empty(len(indices), frames, *grid) if out is None else out
         for scene, index in zip(scenes, indices, strict=True):
             for start in range(0, frames, _CHUNK):
                 times = np.arange(start, min(start + _CHUNK, frames)) if frames > _CHUNK else None
