@@ -6,7 +6,9 @@ import torch
 
 import dynghost
 from dynghost import InputError, Reconstructor
+from dynghost.detectors import Readings
 from dynghost.methods.catalogue import SOLVERS
+from dynghost.model.measurements import Measurements
 
 ANY_PATTERNS = ["dgi", "pinv", "fista", "iht", "admm", "gp", "unrolled"]
 
@@ -140,3 +142,28 @@ def test_a_tied_model_takes_other_units_and_warns_of_other_noise(tied_model, rec
     assert np.mean((volts.frames * 1e3 - recording.truth) ** 2) < 0.5 * recording.truth.var()
     assert not camera(recording.buckets).doubts
     assert camera(dynghost.simulate("shapes", recording.patterns, snr=-5).buckets).doubts
+
+
+@pytest.mark.parametrize(
+    ("spec", "window"),
+    [
+        ("hadamard:size=8", None),
+        ("hadamard:size=8,count=20", 30),
+        ("hadamard:size=6,count=20", None),
+        ("cosine:size=8,count=20,sets=2", None),
+        ("stone:size=8,count=20", None),
+        ("fourier:size=8,count=40", None),
+    ],
+)
+def test_pinv_of_a_transforms_patterns_is_numpys(spec, window):
+    """Whether they are orthogonal, repeat in a frame, or share a background."""
+    camera = dynghost.Reconstructor(spec, "pinv", window=window)
+    rng = np.random.default_rng(0)
+    used = camera.method.schedule
+    values = rng.normal(size=(3, used.count))
+    values[1, ::7] = np.nan
+    found = camera.method(Measurements.of(Readings(torch.from_numpy(values)), used)).frames
+    for frame, numbers, row in zip(found, used.numbers(0, 3), values, strict=True):
+        matrix, seen = used.operator.take(numbers, torch.float64).flatten(1).numpy(), ~np.isnan(row)
+        expected = np.linalg.pinv(matrix[seen], 1e-6) @ row[seen]
+        np.testing.assert_allclose(frame.flatten(), expected, atol=1e-5)

@@ -41,14 +41,23 @@ class Framewise(Method, Generic[Prepared]):
         """The frames (T, H, W) of one set of patterns, and whether they converged."""
 
     def __call__(self, data: Measurements, timing: str = "auto") -> Estimate:
-        frames = torch.empty(len(data), *self.schedule.shape, device=self.device)
-        sets = self.schedule.sets
-        converged, done = True, 0
-        for t in range(min(sets, len(data))):
-            for chunk in torch.arange(t, len(data), sets).split(_CHUNK // frames[0].numel() + 1):
-                with progress.stage(done / len(data), (done := done + len(chunk)) / len(data)):
-                    found, settled = self.solve(self._prepared(data.numbers[t]), data.select(chunk))
-                frames[chunk], converged = found.float(), converged and settled
+        shape, sets = (len(data), *self.schedule.shape), self.schedule.sets
+        span = sets * (_CHUNK // math.prod(shape[1:]) + 1)
+        chunks = [
+            slice(start, start + span, sets)
+            for first in range(min(sets, len(data)))
+            for start in range(first, len(data), span)
+        ]
+        frames, converged, done = torch.empty(shape, device=self.device), True, 0
+        for chunk in chunks:
+            part = data.select(chunk)
+            with progress.stage(done / len(data), (done := done + len(part)) / len(data)):
+                found, settled = self.solve(self._prepared(part.numbers[0]), part)
+            if len(chunks) == 1:  # A copy would take nearly as long as a fast transform.
+                frames = found.float()
+            else:
+                frames[chunk] = found
+            converged = converged and settled
         stuck = [Doubt(Kind.UNCONVERGED, "use --method gp")] * (not converged)
         return Estimate(frames, doubts=lambda: stuck)
 

@@ -1,5 +1,7 @@
 """`pinv`: the Moore-Penrose pseudo-inverse."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -12,9 +14,17 @@ _MAX_DIRECT = 4096
 """Past this many patterns, iterating is quicker than diagonalising A Aᵀ."""
 _CUTOFF = 1e-12
 """On squared singular values: what lies below is the rounding of float32 patterns."""
+_MILD = 1e5
+"""A ratio of squared singular values up to which float32 keeps five digits of the frames."""
 
-Prepared = tuple[Operator, Tensor | None, Tensor | None]
-"""A, and if it is solved directly, A Aᵀ and its `inverse_root`."""
+
+class Prepared(NamedTuple):
+    """A; and the inverse of A Aᵀ, (M,), if that is diagonal, or else it and its `inverse_root`."""
+
+    operator: Operator
+    gains: Tensor | None = None
+    gram: Tensor | None = None
+    root: Tensor | None = None
 
 
 class PseudoInverse(Framewise[Prepared]):
@@ -22,25 +32,44 @@ class PseudoInverse(Framewise[Prepared]):
 
     def prepare(self, numbers: Tensor) -> Prepared:
         operator = self.schedule.operator.subset(numbers)
-        if len(numbers) > _MAX_DIRECT or (isinstance(operator, Fast) and operator.orthogonal):
-            return operator, None, None
-        return operator, (gram := operator.gram()), inverse_root(gram)
+        if isinstance(operator, Fast) and operator.orthogonal:
+            return Prepared(operator, _inverse_if_diagonal(operator))
+        if len(numbers) > _MAX_DIRECT:
+            return Prepared(operator)
+        return Prepared(operator, None, gram := operator.gram(), inverse_root(gram))
 
     def solve(self, prepared: Prepared, data: Measurements) -> tuple[Tensor, bool]:
-        (operator, gram, whole), buckets = prepared, data.values[0].nan_to_num()
-        if gram is None or whole is None:
+        operator, gains, gram, root = prepared
+        buckets = data.values[0].nan_to_num() if data.lost else data.values[0]
+        if gains is not None:
+            return operator.adjoint(buckets.to(torch.float32, copy=True).mul_(gains)), True
+        if gram is None or root is None:
             return conjugate_gradients(
                 lambda frames: operator.adjoint(operator.forward(frames) * data.seen),
                 operator.adjoint(buckets),
                 tolerance=1e-10,
                 iterations=1000,
             )
-        weights = torch.zeros_like(buckets)
-        masks, groups = data.seen.unique(dim=0, return_inverse=True)
-        for group, mask in enumerate(masks):
-            inverse = whole if mask.all() else inverse_root(gram * mask * mask[:, None])
-            weights[groups == group] = buckets[groups == group] @ inverse @ inverse.T
-        return operator.adjoint(weights), True
+        weights = buckets @ root @ root.T
+        if data.lost:
+            masks, groups = data.seen.unique(dim=0, return_inverse=True)
+            for group, mask in enumerate(masks):
+                if not mask.all():
+                    own = inverse_root(gram * mask * mask[:, None])
+                    weights[groups == group] = buckets[groups == group] @ own @ own.T
+        # Patterns that are left out can't raise the ratio of the singular values, at full rank.
+        inverses = root.square().sum(0)
+        mild = len(inverses) == len(root) and inverses[0] < _MILD * inverses[-1]
+        return operator.adjoint(weights.float() if mild else weights), True
+
+
+def _inverse_if_diagonal(operator: Operator) -> Tensor | None:
+    """A background or a repeated pattern ties buckets together, as an irregular probe shows."""
+    norms = operator.energies(torch.ones(operator.shape, dtype=torch.float64))
+    probe = torch.arange(len(norms)).to(norms).square().cos()
+    if (operator.forward(operator.adjoint(probe)) - norms * probe).abs().max() > 1e-9 * norms.max():
+        return None
+    return norms.reciprocal().where(norms > _CUTOFF * norms.max(), 0).float()
 
 
 def inverse_root(gram: Tensor) -> Tensor:
