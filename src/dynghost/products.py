@@ -5,8 +5,9 @@ the arithmetic. And PyTorch's BLAS leaves out the widest instructions on AMD's p
 which comes with PyTorch, does neither. Its operators are those that `torch.compile` calls.
 """
 
+import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -26,11 +27,17 @@ class _Fixed:
     def __init__(self, weights: Tensor, bias: Tensor | None = None) -> None:
         self.weights, self.bias = weights, bias
         self._packed = dict[object, Tensor]()
-        self._packs = _ONEDNN and weights.is_cpu and weights.dtype == torch.float32
-        self._packs &= not weights.requires_grad
+        self._packs = _ONEDNN and weights.dtype == torch.float32 and not weights.requires_grad
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_packed": {}}  # That order has no form that can be stored.
+
+    def placed(self, device: torch.device) -> Self:
+        """A copy on that device."""
+        other = copy.copy(self)
+        other.weights = self.weights.to(device)
+        other.bias = None if self.bias is None else self.bias.to(device)
+        return other
 
     def _weights(self, key: object, pack: Callable[[], Tensor]) -> Tensor:
         if key not in self._packed:
@@ -40,6 +47,7 @@ class _Fixed:
     def _suits(self, values: Tensor) -> bool:
         """oneDNN has no gradients here, and would pass over `torch.autocast`."""
         plain = values.requires_grad or values.dtype != torch.float32
+        plain |= not (values.is_cpu and self.weights.is_cpu)
         return self._packs and not (plain or torch.is_autocast_enabled("cpu"))
 
 

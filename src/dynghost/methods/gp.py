@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -50,19 +50,24 @@ class GaussianProcess(Method):
                 rig.select(schedule.numbers(0, 1)[0]).eigen(Prior(*in_space))
 
     def __call__(self, data: Measurements, timing: str = "auto") -> Estimate:
-        parts = []
-        for frames in alike(self.brightness(data)):
-            with progress.stage(frames.start / len(data), frames.stop / len(data)):
-                with progress.stage(0, 0.5):
-                    posterior = self.fit(data.select(frames), timing)
-                with progress.stage(0.5, 1):
-                    parts.append(self.estimate(posterior))
-        return joined(parts)
+        return self.several([data], timing)[0]
+
+    def several(self, sequences: Sequence[Measurements], timing: str = "auto") -> list[Estimate]:
+        parts = [[data.select(part) for part in alike(self.brightness(data))] for data in sequences]
+        with progress.stage(0, 0.5):
+            fitted = progress.each(lambda data: self.fit(data, timing), [*itertools.chain(*parts)])
+        with progress.stage(0.5, 1):
+            found = iter(self.estimates(fitted))
+        return [joined([next(found) for _ in each]) for each in parts]
 
     def fit(self, data: Measurements, timing: str) -> Posterior:
         return Posterior.fitted(self.rig, data, timing)
 
+    def estimates(self, posteriors: Sequence[Posterior]) -> list[Estimate]:
+        return progress.each(self.estimate, posteriors)
+
     def estimate(self, posterior: Posterior) -> Estimate:
+        """gp's own, whatever a subclass makes of it in `estimates`."""
         found = self.plain(posterior, slice(None))
         return guarded(found, posterior, lambda other: self.rig.frames(other.coefficients()[:, 0]))
 
@@ -207,11 +212,12 @@ def joined(parts: list[Estimate]) -> Estimate:
     if len(parts) == 1:
         return parts[0]
     frames, longest = torch.cat([p.frames for p in parts]), max(parts, key=lambda p: len(p.frames))
-    rest = [replace(part, frames=torch.empty(0)) for part in parts]
+    # Each check holds only its own kind, so that whoever drops one frees its memory.
+    stds, misfits, doubts = zip(*((p.std, p.misfit, p.doubts) for p in parts), strict=True)
     return replace(
         longest,
         frames=frames,
-        std=lambda: torch.cat([part.std() for part in rest if part.std]),
-        misfit=lambda: torch.cat([part.misfit() for part in rest if part.misfit]),
-        doubts=lambda: [doubt for part in rest for doubt in part.doubts()],
+        std=lambda: torch.cat([std() for std in stds]),
+        misfit=lambda: torch.cat([misfit() for misfit in misfits]),
+        doubts=lambda: [doubt for each in doubts for doubt in each()],
     )

@@ -1,7 +1,6 @@
 """One shift for each frame of a window, found from the frames themselves."""
 
-import copy
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
@@ -13,15 +12,18 @@ _SEARCH_SIDE = 32
 class Shifts:
     """Moves frames (S, T, h, w) by `offsets` (S, T, 2), in pixels, with zeros coming in."""
 
-    def __init__(self, offsets: Tensor, shape: torch.Size) -> None:
-        self.offsets = offsets
-        self.down, self.across = (_lanczos(offsets[..., a], shape[a - 2]) for a in (0, 1))
+    def __init__(
+        self, offsets: Tensor, shape: torch.Size, matrices: tuple[Tensor, Tensor] | None = None
+    ) -> None:
+        self.offsets, self.shape = offsets, shape[-2:]
+        self.down, self.across = matrices or _lanczos(offsets, self.shape)
 
     def last(self, count: int) -> "Shifts":
         """Those of the last `count` frames."""
-        part = copy.copy(self)
-        vars(part).update({name: values[:, -count:] for name, values in vars(self).items()})
-        return part
+        if count >= self.offsets.shape[1]:
+            return self
+        matrices = self.down[:, -count:], self.across[:, -count:]
+        return Shifts(self.offsets[:, -count:], self.shape, matrices)
 
     def apply(self, frames: Tensor) -> Tensor:
         return self.down @ frames @ self.across.mT
@@ -30,18 +32,34 @@ class Shifts:
         """The adjoint of `apply`, and its inverse away from the edges."""
         return self.down.mT @ frames @ self.across
 
-    def cover(self, undone: bool) -> Tensor:
+    def spread(self, picture: Tensor) -> Tensor:
+        """`apply` to one picture (S, 1, h, w), for every frame."""
+        moved = self._stacked.bmm(picture[:, 0])
+        return moved.view(*self.offsets.shape[:2], *self.shape) @ self.across.mT
+
+    def gather(self, frames: Tensor) -> Tensor:
+        """The adjoint of `spread`: the sum of the frames after `undo`."""
+        return self._stacked.mT.bmm((frames @ self.across).flatten(1, 2))[:, None]
+
+    @cached_property
+    def cover(self) -> Tensor:
         """Where a moved frame has content: 1, falling to 0 where zeros came in."""
-        down, across = (m.sum(-2 if undone else -1) for m in (self.down, self.across))
-        return down[..., :, None] * across[..., None, :]
+        return self.down.sum(-1, keepdim=True) * self.across.sum(-1)[..., None, :]
 
-    def template(self, aligned: Tensor) -> Tensor:
-        """The mean (S, 1, h, w) of frames that went through `undo`."""
-        return aligned.sum(1, keepdim=True) / self.cover(True).sum(1, keepdim=True).clamp(min=0.5)
+    @cached_property
+    def depth(self) -> Tensor:
+        """How many frames `gather` adds up in each pixel, and at least a half."""
+        return self.down.sum(-2).mT.bmm(self.across.sum(-2)).clamp(min=0.5)[:, None]
 
-    def disagreement(self, frames: Tensor) -> Tensor:
-        """For each frame, the mean of all frames aligned to it, less the frame."""
-        return self.apply(self.template(self.undo(frames))) - frames * self.cover(False)
+    def disagreement(self, frames: Tensor, new: "Shifts | None" = None) -> Tensor:
+        """For each frame, or the `new` last ones: the mean of all aligned to it, less the frame."""
+        new = new or self
+        mean = new.spread(self.gather(frames) / self.depth)
+        return mean.addcmul(frames[:, -mean.shape[1] :], new.cover, value=-1)
+
+    @cached_property
+    def _stacked(self) -> Tensor:
+        return self.down.flatten(1, 2)
 
 
 @torch.no_grad()
@@ -75,19 +93,15 @@ def refine(frames: Tensor, lit: Tensor, shifts: Shifts) -> Shifts:
     if frames.shape[1] == 1 or min(frames.shape[-2:]) < 4:
         return shifts
     aligned = shifts.undo(frames)
-    template = shifts.template(aligned)
-    slopes = torch.stack(torch.gradient(template[:, 0], dim=(-2, -1)), -1).flatten(1, 2)[:, None]
-    covered = ((m.sum(-2) > 0.99).float() for m in (shifts.down, shifts.across))
-    down, across = (-functional.max_pool1d(-part, 3, 1, 1) for part in covered)
-    inside = down[..., :, None] * across[..., None, :]
-    weighted = (inside * shifts.undo(lit) * _taper(frames.shape[-2:], frames.device)).flatten(-2)[
-        ..., None, :
-    ] * slopes.mT
-    normal = weighted @ slopes
-    damping = 0.01 * normal.diagonal(0, -2, -1).sum(-1) + 1e-20
-    normal = normal + damping[..., None, None] * torch.eye(2, device=frames.device)
-    step = torch.linalg.solve_ex(normal, weighted @ (template - aligned).flatten(-2)[..., None])[0]
-    path = shifts.offsets + step[..., 0].clamp(-3, 3)
+    template = aligned.sum(1, keepdim=True) / shifts.depth
+    down, across = (_slope(size, frames.device) for size in shifts.shape)
+    slopes = torch.cat([down @ template, template @ across.T], 1).flatten(2)
+    weights = (shifts.undo(_inner(lit)) * _taper(shifts.shape, frames.device)).flatten(2)
+    normal = weights.bmm((slopes[:, :, None] * slopes[:, None]).flatten(1, 2).mT)
+    damping = (0.01 * normal[..., ::3].sum(-1, keepdim=True)).clamp(min=1e-20)
+    normal[..., ::3] += damping
+    pull = (weights * (template - aligned).flatten(2)).bmm(slopes.mT)
+    path = shifts.offsets + torch.linalg.solve_ex(normal.unflatten(2, (2, 2)), pull)[0].clamp(-3, 3)
     return Shifts(path - path.mean(1, keepdim=True), frames.shape)
 
 
@@ -97,7 +111,7 @@ def or_none(frames: Tensor, shifts: Shifts) -> Shifts:
 
     Before a fixed camera, one large object that moves would drag the whole frame along.
     """
-    gaps = shifts.disagreement(frames), (frames.mean(1, True) - frames) * shifts.cover(False)
+    gaps = shifts.disagreement(frames), (frames.mean(1, True) - frames) * shifts.cover
     moved, still = (gap[..., ::2, ::2].abs().sqrt().mean((1, 2, 3)) for gap in gaps)
     return Shifts(shifts.offsets * (moved < still)[:, None, None], frames.shape)
 
@@ -112,11 +126,28 @@ def between(pairs: Tensor, lit: Tensor, about: Tensor | None = None) -> Tensor:
     return shifts.offsets[:, 1] - shifts.offsets[:, 0]
 
 
-def _lanczos(offsets: Tensor, size: int) -> Tensor:
-    lags = torch.arange(1 - size, size, device=offsets.device) - offsets[..., None]
+def _lanczos(offsets: Tensor, shape: torch.Size) -> tuple[Tensor, Tensor]:
+    """For each axis, the matrices that move a line of pixels."""
+    most = max(shape)
+    lags = torch.arange(most - 1, -most, -1, device=offsets.device) - offsets[..., None]
     taps = torch.sinc(lags) * torch.sinc(lags / 3) * (lags.abs() < 3)
     taps = taps / taps.sum(-1, keepdim=True).clamp(min=0.9)
-    return taps.unfold(-1, size, 1).flip(-1)
+    down, across = (
+        taps[..., axis, most - size : most + size - 1].unfold(-1, size, 1).flip(-2)
+        for axis, size in enumerate(shape)
+    )
+    return down, across
+
+
+def _inner(lit: Tensor) -> Tensor:
+    """Without its outermost pixels, where the zeros that come in would pass for an edge."""
+    return functional.pad(lit[1:-1, 1:-1], (1, 1, 1, 1))
+
+
+@lru_cache(maxsize=16)
+def _slope(size: int, device: torch.device) -> Tensor:
+    """The matrix of central differences, which are one-sided at the ends."""
+    return torch.gradient(torch.eye(size, device=device), dim=0)[0]
 
 
 @lru_cache(maxsize=16)

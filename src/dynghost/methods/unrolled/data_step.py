@@ -122,18 +122,25 @@ def data_step(
     def dot(a: Tensor, b: Tensor) -> Tensor:
         return (a * b).sum(2 if apart else (1, 2), keepdim=True)
 
+    def over(a: Tensor, b: Tensor) -> Tensor:
+        return a / b.abs().clamp(min=1e-12)
+
     residual, sampling, total = buckets.residual(frames), buckets.sampling, None
     direction = buckets.preconditioner(residual)
     size = dot(residual, direction)
     for left in reversed(range(steps)):
-        field = covariance(sampling.adjoint(direction))
-        response = sampling.forward(field).addcmul(buckets.noise, direction)
-        step = size / (dot(direction, response).abs() + 1e-12)
+        field = covariance(source := sampling.adjoint(direction))
+        response = buckets.noise * direction
+        if left:
+            response = response + sampling.forward(field)
+            step = over(size, dot(direction, response))
+        else:  # Only the step's length is needed, and dᵀ A C Aᵀ d takes no product with A.
+            step = over(size, dot(direction, response) + dot(source.flatten(2), field.flatten(2)))
         total = step[..., None] * field if total is None else total.addcmul(step[..., None], field)
         if left:
             residual = residual.addcmul(step, response, value=-1)
             smoothed = buckets.preconditioner(residual)
             size, previous = dot(residual, smoothed), size
-            direction = smoothed.addcmul(size / (previous.abs() + 1e-12), direction)
+            direction = smoothed.addcmul(over(size, previous), direction)
     assert total is not None
     return total

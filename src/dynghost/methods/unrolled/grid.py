@@ -10,7 +10,8 @@ from torch.nn import functional
 from dynghost.model.cache import digest
 from dynghost.model.rig import Rig
 from dynghost.patterns import Dense, Fast, Operator, Sampling
-from dynghost.patterns.grids import coarse_grid, cosines
+from dynghost.patterns.grids import coarse_grid, cosines, enlarge
+from dynghost.patterns.packed import Packed
 
 _FEWEST, _LEAST_SHARE = 100, 0.09
 """With fewer buckets, or fewer a pixel of patterns that mix all scales, fine layers invent detail:
@@ -26,7 +27,7 @@ class WorkingGrid:
 
     Attributes:
         operator: The patterns on the grid, over `pattern_norm`.
-        lit: Where they shine, from 0 to 1.
+        lit, lit_share: Where they shine, from 0 to 1, and the mean of that.
         whole: The grid holds every mode that the patterns see.
         regions: The grid on which motion is found: twice as fine as one frame's buckets resolve.
         remembers: The patterns change from frame to frame, and the network has a long memory.
@@ -61,16 +62,19 @@ class WorkingGrid:
         self._zoom = math.sqrt(math.prod(rig.shape) / math.prod(self.shape))
         self.whole, self.pattern_norm = self._kept == rig.modes, math.sqrt(rig.unit) * self._zoom
         if self.shape == rig.shape and self.whole and not isinstance(rig.operator, Dense):
-            operator = schedule.operator.scaled(1 / self.pattern_norm)
+            self.operator: Operator = schedule.operator.scaled(1 / self.pattern_norm)
         else:
             down, across = (
                 functional.pad(basis.T, (0, modes - len(basis)))
                 for basis, modes in zip(self._bases, rig.modes, strict=True)
             )
-            operator = rig.operator.transformed(down * (self._zoom / self.pattern_norm), across)
-        dense = isinstance(operator, Dense)
-        self.operator: Operator = Dense(operator.patterns.float()) if dense else operator
+            down = down * (self._zoom / self.pattern_norm)
+            if isinstance(rig.operator, Dense):
+                self.operator = Packed(rig.operator, down, across)
+            else:
+                self.operator = rig.operator.transformed(down, across)
         self.lit = self.operator.lit()
+        self.lit_share = float(self.lit.mean())
 
     @cached_property
     def different(self) -> tuple[Tensor, Tensor]:
@@ -82,17 +86,38 @@ class WorkingGrid:
 
     def sampling(self, numbers: Tensor) -> Sampling:
         """A in single precision, for frames under these patterns, (T, M)."""
+        each = self.lit.numel() // 4 if isinstance(self.operator, Dense) else 16
         return self.rig.cache(
             ("sampling", self.shape, digest(numbers)),
             lambda: self.operator.per_frame(numbers).to(self.lit.device),
-            len(numbers.unique())
-            * (self.lit.numel() // 4 if isinstance(self.operator, Dense) else 16),
+            min(numbers.numel(), self.operator.count) * each,
         )
+
+    def unresolved(self, numbers: Tensor) -> Sampling:
+        """Likewise for the coefficients that lie `beyond` the grid."""
+        if (numbers == numbers[0]).all() and isinstance(self.rig.operator, Dense):
+            patterns = self.rig.select(numbers[0])
+            return self.rig.cache(
+                ("single", patterns.key),
+                lambda: Dense(patterns.operator.patterns.float()),
+                numbers.shape[1] * math.prod(self.rig.modes) // 2,
+            )
+        return self.rig.operator.per_frame(numbers)
 
     def on_grid(self, coefficients: Tensor) -> Tensor:
         """A scene's cosine coefficients (..., *modes) → its values on the grid."""
         kept = coefficients[..., : self._kept[0], : self._kept[1]].float()
         return self._bases[0].T @ kept @ self._bases[1] / self._zoom
+
+    def enlarged_modes(self, frames: Tensor) -> Tensor:
+        """Frames on the grid → the cosine coefficients (..., *modes) of their `enlarge`."""
+
+        def make() -> list[Tensor]:
+            sides = zip(self.shape, self.rig.shape, self.rig.modes, strict=True)
+            return [cosines(n, k).float() @ enlarge(torch.eye(m), (n, m)) for m, n, k in sides]
+
+        down, across = self.rig.cache(("enlarged", self.shape), make)
+        return down @ frames @ across.T
 
     def beyond(self, coefficients: Tensor) -> Tensor:
         """The coefficients that `on_grid` drops."""
@@ -102,7 +127,7 @@ class WorkingGrid:
 
     def average(self, frames: Tensor) -> float:
         """The mean over the lit pixels."""
-        return float((frames * self.lit).mean() / self.lit.mean())
+        return float((frames * self.lit).mean()) / self.lit_share
 
     def correlations(self, octave: int) -> list[Tensor]:
         """Along each axis, of an error past the first 2^octave modes. Their diagonals are 1."""

@@ -1,6 +1,7 @@
 """The network, judged by buckets that it hasn't seen."""
 
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -14,6 +15,23 @@ from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.exposure import Exposure
 from dynghost.model.rig import from_nodes
 
+_EXCERPT, _REMEMBERED = 8, 12
+"""Frames that are enough to judge by, and those that a long memory needs."""
+_MANY, _EXCERPT_OF_MANY, _REMEMBERED_OF_MANY = 512, 3, 6
+"""With that many buckets a frame, fewer frames do."""
+
+
+def excerpt(run: Run) -> Run:
+    """A run on a few bright frames of this one's, or itself if it is as short."""
+    posterior, remembers = run.posterior, run.grid.remembers
+    length = _REMEMBERED if remembers else _EXCERPT
+    if posterior.data.count >= _MANY:
+        length = _REMEMBERED_OF_MANY if remembers else _EXCERPT_OF_MANY
+    if len(posterior.data) <= length:
+        return run
+    part = Posterior(run.rig, posterior.measured.brightest(length), posterior.fit)
+    return Run(run.network, Start(run.grid, part, slice(None)), run.scale)
+
 
 class HeldOut:
     """A `Run` again, without up to a tenth of the patterns. Each `fold` leaves out others.
@@ -21,13 +39,12 @@ class HeldOut:
     Attributes:
         rest: That run.
         held: True for the buckets of those patterns, (T, M).
-        ours, theirs: The network's and gp's `errors`.
     """
 
     def __init__(self, whole: Run, fold: int = 0) -> None:
         self.rig, self.data = rig, data = whole.rig, whole.start.data
         self.posterior, self.fit = whole.posterior, whole.posterior.fit._replace(offset=0.0)
-        numbers, self._places = data.numbers.unique(return_inverse=True)
+        numbers, self._places = data.distinct
         usable, self._patterns = data.numbers[:, ordinary(rig, data)].unique(), rig.select(numbers)
         # Each one that is lost slows an exact solve.
         step = max(10, len(usable) // 48 * has_eigenvectors(rig, data))
@@ -35,9 +52,12 @@ class HeldOut:
         rest = Posterior(
             rig, data.with_values(data.values.masked_fill(self.held, math.nan)), self.fit
         )
-        self.rest = Run(whole.network, Start(whole.grid, rest, slice(None)))
-        scenes = rig.coefficients(self.rest.pictures()), self.rest.start.coefficients
-        self.ours, self.theirs = self.errors(torch.stack(scenes))
+        self.rest = Run(whole.network, Start(whole.grid, rest, slice(None)), whole.scale)
+
+    @cached_property
+    def both(self) -> Tensor:
+        """The network's and gp's `errors`, (2, T, M)."""
+        return self.errors(torch.stack([self.rest.coefficients(), self.rest.start.coefficients]))
 
     def errors(self, scenes: Tensor) -> Tensor:
         """Buckets less their predictions, for an amplitude of 1; NaN unless held out.
@@ -54,7 +74,7 @@ class HeldOut:
         errors -= totals * self.rig.level(errors.where(~self.held, math.nan), totals)[..., None]
         return errors.where(self.held, math.nan) / math.sqrt(self.fit.amplitude)
 
-    @property
+    @cached_property
     def sizes(self) -> Tensor:
         """The variance that the scene's detail and the noise give each bucket, (T, M)."""
         return self._patterns.energies(self.fit.prior, 1)[self._places] + self.rig.noise(
@@ -64,12 +84,12 @@ class HeldOut:
     @property
     def ratio(self) -> float:
         """The network's squared error over gp's."""
-        ours, theirs = ((e.square() / self.sizes).nanmean() for e in (self.ours, self.theirs))
+        ours, theirs = ((e.square() / self.sizes).nanmean() for e in self.both)
         return float(ours / theirs)
 
     def doubts(self) -> list[Doubt]:
         # Frames share their errors, so it is the patterns that must be enough to go by.
-        count = len(self.data.numbers[~self.ours.isnan()].unique())
+        count = len(self.data.numbers[~self.both[0].isnan()].unique())
         if count >= 8 and self.ratio > 2 + 20 / count:
             return [Doubt(Kind.UNSUITED, "gp predicts held-out buckets much better")]
         return []
@@ -78,14 +98,14 @@ class HeldOut:
         """Each frame's error, over what `std` and the noise expect: (T,)."""
         run, fit, data, grid = self.rest, self.posterior.fit, self.data, self.rest.grid
         noise = self.rig.noise(fit.prior) * data.weights
-        if data.one_set and len(data.numbers[0].unique()) == data.count:
+        if data.one_set and len(data.distinct[0]) == data.count:
             # A pattern that is held out of every frame gains nothing from the other frames.
             alone = fit._replace(prior=fit.prior._replace(duration=0.0), sequential=False)
             unknown = (1 / Posterior(self.rig, data, alone).precision() - noise).clamp(min=0)
         else:  # gp's own errors show what it doesn't know, once its misfit is allowed for.
-            excess = ((self.theirs.square() - noise) / self.sizes).nanmean().clamp(min=0)
+            excess = ((self.both[1].square() - noise) / self.sizes).nanmean().clamp(min=0)
             doubted = self.posterior.held_out().square().nanmean((1, 2)).nan_to_num().clamp(min=1)
             unknown = excess * self.sizes / doubted[:, None]
         spread = from_nodes((run.start.spread / run.scale).float(), grid.shape)
         share = grid.average((2 * run.coarse[1]).exp()) / (grid.average(spread**2) + 1e-30)
-        return (self.ours.square() / (noise + share * unknown)).nanmean(1).sqrt().float()
+        return (self.both[0].square() / (noise + share * unknown)).nanmean(1).sqrt().float()

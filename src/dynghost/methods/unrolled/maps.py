@@ -36,11 +36,11 @@ def unpadded(maps: Tensor, like: Tensor) -> Tensor:
 
 
 def patch_facts(facts: Tensor, spread: Tensor, typical: Tensor) -> Tensor:
-    """What every stage is told for each patch: gp's error there, and its window's `facts`."""
+    """For each patch, with the channels last: gp's error there, and its window's `facts`."""
     error = functional.avg_pool2d(padded([spread, spread / typical]), PATCH).clamp(min=1e-4).log()
     facts = facts.repeat_interleave(spread.shape[1], 0)[..., None, None]
     maps = [error[:, :1] / 2 + 1, error[:, 1:], facts.expand(-1, -1, *error.shape[2:])]
-    return torch.cat(maps, 1).contiguous(memory_format=torch.channels_last)
+    return torch.cat(maps, 1).permute(0, 2, 3, 1).contiguous()
 
 
 def compressed(values: Tensor) -> Tensor:
@@ -50,7 +50,7 @@ def compressed(values: Tensor) -> Tensor:
 
 def tanh(values: Tensor) -> Tensor:
     """On a CPU the sigmoid is several times quicker."""
-    return (2 * values).sigmoid() * 2 - 1
+    return (half := (values + values).sigmoid()).add(half).sub_(1)
 
 
 def full_precision(frames: Tensor) -> torch.autocast:

@@ -102,14 +102,14 @@ class LongMemory(nn.Module):
                 detail = problem.buckets.detail(frames)
                 cues = [*_around(window, steps, shifts), detail, typical * change, typical * pull]
             stage, recall.inputs[visit] = visit[1], frames[:, -1:]
-            misfits = misfits.flatten(0, 1)[..., None, None].expand(-1, -1, *facts.shape[2:])
-            told, keys = torch.cat([facts, misfits], 1), recall.keys[visit]
+            misfits = misfits.flatten(0, 1)[:, None, None].expand(*facts.shape[:3], -1)
+            told, keys = torch.cat([facts, misfits], 3), recall.keys[visit]
             features, frames, *logits = self._refine(
                 stage, frames, cues, spread, typical, told, features, keys
             )
             if stage == len(self.levels):
                 break
-            level = self.levels[stage](features.mean((2, 3))).unflatten(0, frames.shape[:2])
+            level = self.levels[stage](features.mean((1, 2))).unflatten(0, frames.shape[:2])
             with maps.full_precision(frames):
                 refined, buckets = frames.relu(), buckets.doubted(level)
                 sizes = [2 * logit.sigmoid() for logit in logits[:_PARTS]]
@@ -245,12 +245,12 @@ def _covariance(
 
     def covariance(fields: Tensor) -> Tensor:
         mixed = (kernel @ (lingering * fields).flatten(2)).view_as(fields)
-        aligned = shifts.undo(still * fields).sum(1, keepdim=True)
+        aligned = shifts.gather(still * fields)
         white = flow.carry(root_down.mT @ (carried * fields) @ root_across, _CARRIED, True)
         return (
             problem.buckets.own(own)(fields)
             .addcmul_(lingering, down @ mixed @ across)
-            .addcmul_(still, shifts.apply(down @ aligned @ across))
+            .addcmul_(still, shifts.spread(down @ aligned @ across))
             .addcmul_(carried, root_down @ flow.carry(white, _CARRIED) @ root_across.mT)
         )
 

@@ -1,12 +1,14 @@
 """The `unrolled` method."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from dynghost import progress
 from dynghost.devices import float64_device
 from dynghost.inference.choice import has_eigenvectors
 from dynghost.inference.posterior import Posterior
@@ -14,17 +16,20 @@ from dynghost.methods.base import Estimate, Method, Stream, blacken
 from dynghost.methods.gp import GaussianProcess, guarded, window_for
 from dynghost.methods.solvers.base import Options
 from dynghost.methods.solvers.tv3d import SpaceTimeVariation
-from dynghost.methods.unrolled import rivals
-from dynghost.methods.unrolled.held_out import HeldOut
+from dynghost.methods.unrolled import layers, rivals
+from dynghost.methods.unrolled.held_out import HeldOut, excerpt
 from dynghost.methods.unrolled.network import Stages
 from dynghost.methods.unrolled.run import NEGATIVE, NOTHING_RESOLVED, Run
 from dynghost.methods.unrolled.start import Start
 from dynghost.methods.unrolled.streams import NetworkStream, RememberingStream
+from dynghost.methods.unrolled.verdicts import Verdicts
 from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.measurements import Measurements
 from dynghost.patterns import Schedule
 
 _ALL = slice(None)
+_FAR_BETTER = 0.5
+"""Of gp's squared error on held-out buckets."""
 
 
 class Unrolled(Stages):
@@ -42,7 +47,8 @@ class UnrolledMethod(GaussianProcess):
 
     def __init__(self, schedule: Schedule, network: Stages) -> None:
         super().__init__(schedule, rough=True)
-        self.network = copy.deepcopy(network).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = copy.deepcopy(network).eval()
+        layers.fix(self.network)
         self.grid = network.sizes.grid(self.rig)
 
     def move(self, device: torch.device) -> None:
@@ -59,46 +65,61 @@ class UnrolledMethod(GaussianProcess):
     def run(self, posterior: Posterior, frames: slice = _ALL, scale: float | None = None) -> Run:
         return Run(self.network, Start(self.grid, posterior, frames), scale)
 
-    def estimate(self, posterior: Posterior) -> Estimate:
-        reason = (run := self.run(posterior)).needless
-        # gp rings around a point of light, far below zero.
-        if reason and not (reason == NEGATIVE and HeldOut(self.excerpt(posterior)).ratio < 0.5):
-            found = replace(super().estimate(posterior), stand_in=("gp", reason))
-            return self._mixed(found, run) if reason == NOTHING_RESOLVED else found
-        if (
-            posterior.fit.sequential
-            and has_eigenvectors(self.rig, posterior.data)
-            and len(posterior.data) > 1
-        ):
-            # Frozen frames are quick to solve exactly, and from there the MSE is a tenth lower.
-            found = self.estimate(self.fit(run.frozen(), "frozen"))
-            return replace(found, timing="sequential", window=window_for(posterior))
-        # A run holds as much as its frames do, so the checks make their own.
-        scale = run.scale
-        pictures, plain, kept = run.pictures(), self.checked(posterior, _ALL), posterior.lean()
+    def estimates(self, posteriors: Sequence[Posterior]) -> list[Estimate]:
+        runs = [self.run(posterior) for posterior in posteriors]
+        reasons = [self._stands_aside(run) for run in runs]
+        found = {k: self._stand_in(runs[k], reason) for k, reason in enumerate(reasons) if reason}
+        rest = [k for k, reason in enumerate(reasons) if not reason]
+        with progress.stage(0, 0.7):
+            Run.together([runs[k] for k in rest])
+        # Frozen frames are quick to solve exactly, and from there the MSE is a tenth lower.
+        if moving := [k for k in rest if self._freezes(posteriors[k])]:
+            with progress.stage(0.7, 1):
+                again = self.estimates([self.fit(runs[k].frozen(), "frozen") for k in moving])
+            for k, each in zip(moving, again, strict=True):
+                found[k] = replace(each, timing="sequential", window=window_for(posteriors[k]))
+        rest = [k for k in rest if k not in found]
+        verdicts = Verdicts([runs[k] for k in rest])
+        for number, k in enumerate(rest):
+            found[k] = self._mixed(self._finished(runs[k], verdicts, number), runs[k])
+        return [found[k] for k in range(len(runs))]
+
+    def _stands_aside(self, run: Run) -> str:
+        """`Run.needless`, unless it is gp that rings around a point of light, far below zero."""
+        if run.needless == NEGATIVE and HeldOut(excerpt(run)).ratio < _FAR_BETTER:
+            return ""
+        return run.needless
+
+    def _stand_in(self, run: Run, reason: str) -> Estimate:
+        found = replace(self.estimate(run.posterior), stand_in=("gp", reason))
+        return self._mixed(found, run) if reason == NOTHING_RESOLVED else found
+
+    def _freezes(self, posterior: Posterior) -> bool:
+        data = posterior.data
+        return posterior.fit.sequential and len(data) > 1 and has_eigenvectors(self.rig, data)
+
+    def _finished(self, run: Run, verdicts: Verdicts, number: int) -> Estimate:
+        """The frames of a run, with its checks. It is the `number`th of the `verdicts`."""
+        pictures, plain = run.pictures(), self.checked(run.posterior, _ALL)
+        scale, trusted, errors = run.scale, not run.foreign, run.coarse[1].half()
+        kept, plain_doubts = run.lean(), plain.doubts
 
         def doubts() -> list[Doubt]:
-            found = plain.doubts()
+            found = plain_doubts()
             if any(doubt.kind is Kind.NO_PICTURE for doubt in found):
                 return found
-            if (excerpt := self.excerpt(kept)).foreign:
+            if not trusted:
                 return [*found, Doubt(Kind.UNSUITED, "it knows only objects on black")]
-            return found + HeldOut(excerpt).doubts()
+            return found + verdicts.doubts(number)
 
         found = replace(
             plain,
             frames=pictures,
-            std=lambda: (again := self.run(kept.lean())).std(not again.foreign),
-            misfit=lambda: HeldOut(self.run(kept.lean())).misfit(),
+            std=lambda: kept.lean().std(trusted, errors),
+            misfit=lambda: verdicts.misfit(number),
             doubts=doubts,
         )
-        found = guarded(found, posterior, lambda other: self.run(other, scale=scale).pictures())
-        return self._mixed(found, run)
-
-    def excerpt(self, posterior: Posterior) -> Run:
-        """A few bright frames, which are enough to judge by. A long memory needs more."""
-        length = ((8, 3), (12, 6))[self.grid.remembers][posterior.data.count >= 512]
-        return self.run(Posterior(self.rig, posterior.measured.brightest(length), posterior.fit))
+        return guarded(found, run.posterior, lambda other: self.run(other, scale=scale).pictures())
 
     def _mixed(self, found: Estimate, run: Run) -> Estimate:
         """With gp's answer and that of total variation, as far as held-out buckets favour them."""
@@ -112,7 +133,7 @@ class UnrolledMethod(GaussianProcess):
         def variation(data: Measurements) -> Estimate:
             return solve(data.select(_ALL, used))
 
-        shares = rivals.trial(self.excerpt(kept), variation, stands_in)
+        shares = rivals.trial(excerpt(run), variation, stands_in)
 
         def mix(run: Run, own: Tensor | None = None) -> tuple[Tensor, Tensor]:
             plain = self.rig.frames(run.start.coefficients)

@@ -125,7 +125,8 @@ class Stages(Network):
                     shifts = motion.search(window, problem.lit)
                 if stage < 2 or not earlier:  # Against finished frames the shifts soon settle.
                     shifts = motion.refine(window, problem.lit, shifts)
-                toward = shifts.disagreement(window)[:, new]
+                    of_new, of_problem = shifts.last(length), shifts.last(total)
+                toward = shifts.disagreement(window, of_new)
                 detail = buckets.detail(frames)
                 if problem.sharp:
                     pull, misfits = (part[:, new] for part in buckets.pull(window[:, -total:]))
@@ -160,7 +161,7 @@ class Stages(Network):
                     past.refined[stage].append(torch.stack(parts).detach())
                     parts = list(torch.cat([*before, torch.stack(parts)], 2))
                 with maps.full_precision(frames):
-                    covariance = _covariance(buckets, shifts.last(total), *parts[1:])
+                    covariance = _covariance(buckets, of_problem, *parts[1:])
                     steps = problem.effort * self.sizes.data_steps
                     change = data_step(parts[0], trusted.unsmeared(parts[0]), covariance, steps)
                 change = change[:, new]
@@ -180,11 +181,11 @@ def _covariance(
     """
     if not shared:
         return buckets.own(own)
-    (moving, still), down, across = shared, buckets.down, buckets.across
+    moving, still = shared
 
     def covariance(fields: Tensor) -> Tensor:
-        moved = shifts.apply(down @ shifts.undo(moving * fields).sum(1, keepdim=True) @ across)
-        result = buckets.own(own)(fields).addcmul(moving, moved)
-        return result.addcmul(still, down @ (still * fields).sum(1, keepdim=True) @ across)
+        parts = own * fields, shifts.gather(moving * fields), (still * fields).sum(1, keepdim=True)
+        alone, moved, stays = buckets.even(torch.cat(parts, 1)).tensor_split([-2, -1], 1)
+        return (own * alone).addcmul_(moving, shifts.spread(moved)).addcmul_(still, stays)
 
     return covariance

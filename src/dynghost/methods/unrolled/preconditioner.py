@@ -1,6 +1,7 @@
 """About (A C Aᵀ + Σ)⁻¹ for the data step, whose C the network has yet to choose."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -15,9 +16,29 @@ from dynghost.model.exposure import in_groups
 from dynghost.model.measurements import Measurements
 from dynghost.model.rig import Rig
 from dynghost.patterns import Dense, Fast
+from dynghost.products import Product
 
 _NARROWER = 0.3
 """The network's error variance turns out about this share of gp's."""
+_SMALL = 2**18
+"""Entries of a matrix. Past that, it is quicker for windows to go alone than to bring their own."""
+
+
+class Whitening:
+    """W for each frame of S windows, or once for all: (S or 1, T or 1, M, M)."""
+
+    def __init__(self, matrices: Tensor) -> None:
+        self.matrices = matrices
+        self.forward: Callable[[Tensor], Tensor] = partial(_times, matrices=matrices.mT)
+        self.adjoint: Callable[[Tensor], Tensor] = partial(_times, matrices=matrices)
+        if matrices.shape[:2] == (1, 1):
+            self.forward, self.adjoint = Product(matrices[0, 0]), Product(matrices[0, 0].T)
+
+    def frame(self, t: int) -> "Whitening":
+        return self if self.matrices.shape[1] == 1 else Whitening(self.matrices[:, t, None])
+
+    def placed(self, device: torch.device) -> "Whitening":
+        return self if device == self.matrices.device else Whitening(self.matrices.to(device))
 
 
 class Preconditioner(NamedTuple):
@@ -27,13 +48,13 @@ class Preconditioner(NamedTuple):
 
     Attributes:
         weights: The diagonal D, (S, T, M), and 0 for a lost bucket.
-        whitening: W, (S, T or 1, M, M).
+        whitening: W.
         directions: U, (S, T or 1, M, rank).
         shared, patterns: q and each bucket's pattern, (S, T, M). That part is q qᵀ for each.
     """
 
     weights: Tensor
-    whitening: Tensor | None = None
+    whitening: Whitening | None = None
     directions: Tensor | None = None
     shared: Tensor | None = None
     patterns: Tensor | None = None
@@ -41,12 +62,12 @@ class Preconditioner(NamedTuple):
     def __call__(self, residual: Tensor) -> Tensor:
         white = residual * self.weights
         if self.whitening is not None:
-            white = _times(white, self.whitening.mT)
+            white = self.whitening.forward(white)
         if self.directions is not None:
             for _ in range(2):
                 white = white - _times(_times(white, self.directions), self.directions.mT)
         if self.whitening is not None:
-            white = _times(white, self.whitening)
+            white = self.whitening.adjoint(white)
         if self.shared is None or self.patterns is None:
             return white * self.weights
         patterns, parts = self.patterns.flatten(1), (self.shared * residual).flatten(1)
@@ -55,12 +76,22 @@ class Preconditioner(NamedTuple):
 
     def frame(self, t: int) -> "Preconditioner":
         """Of that frame alone."""
-        weights, *matrices = (m if m is None else m[:, t % m.shape[1], None] for m in self[:3])
-        assert weights is not None
-        return Preconditioner(weights, *matrices)
+        weights, directions = self.weights[:, t, None], self.directions
+        if directions is not None:
+            directions = directions[:, t % directions.shape[1], None]
+        return Preconditioner(weights, self.whitening and self.whitening.frame(t), directions)
 
     def to(self, device: torch.device) -> "Preconditioner":
-        return Preconditioner._make(part if part is None else part.to(device) for part in self)
+        weights, whitening, *rest = self
+        moved = (part if part is None else part.to(device) for part in rest)
+        return Preconditioner(weights.to(device), whitening and whitening.placed(device), *moved)
+
+    def joins(self, other: "Preconditioner") -> bool:
+        """True if `join` is cheap."""
+        if self.whitening and other.whitening and self.whitening is not other.whitening:
+            return self.whitening.matrices.numel() <= _SMALL
+        parts = (part for part in (self.directions, other.directions) if part is not None)
+        return all(part[0, 0].numel() <= _SMALL for part in parts)
 
     @classmethod
     def join(cls, windows: Sequence["Preconditioner"]) -> "Preconditioner":
@@ -74,7 +105,11 @@ class Preconditioner(NamedTuple):
             padded = (functional.pad(part, (0, rank - part.shape[-1])) for part in whole)
             return torch.cat([part.expand(-1, frames, *part.shape[2:]) for part in padded])
 
-        return cls._make(map(joined, zip(*windows, strict=True)))
+        weights, whitenings, *rest = zip(*windows, strict=True)
+        whitening = whitenings[0]
+        if any(other is not whitening for other in whitenings):
+            whitening = Whitening(torch.cat([other.matrices for other in whitenings]))
+        return cls(torch.cat(weights), whitening, *map(joined, rest))
 
 
 def _times(rows: Tensor, matrices: Tensor) -> Tensor:
@@ -121,29 +156,34 @@ def _by_frame(
 
         return cache(("errors", grid.shape, octave, digest(numbers)), make)
 
-    floor = 1e-6 * float(gram(data.numbers[0]).abs().sum(1).max()) + 1e-12
+    key, first = ("floor", grid.shape, octave, digest(data.numbers[0])), data.numbers[0]
+    floor = cache(key, lambda: 1e-6 * float(gram(first).abs().sum(1).max()) + 1e-12, 1)
 
-    def whitening(numbers: Tensor, noise: Tensor) -> Tensor:
+    def whitening(numbers: Tensor, noise: Tensor) -> Whitening:
         levels = (4 * (noise + floor).log2()).round()  # Rounded, so that windows can share it.
+        size = len(numbers) ** 2 * (3 if data.one_set else 1)
 
-        def make() -> Tensor:
+        def make() -> Whitening:
             matrix = _NARROWER * gram(numbers).double() + (2 ** (levels / 4)).diag()
             factor, identity = torch.linalg.cholesky(matrix), torch.eye(len(matrix)).double()
-            return torch.linalg.solve_triangular(factor, identity, upper=False).float()
+            inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
+            return Whitening(inverse.float()[None, None])
 
-        return cache(("whitening", grid.shape, octave, digest(numbers, levels)), make)
+        return cache(("whitening", grid.shape, octave, digest(numbers, levels)), make, size)
 
     if data.one_set:
-        whiten = whitening(data.numbers[0], noise.mean(0))[None]
+        whiten = whitening(first, noise.mean(0))
     else:
-        whiten = torch.stack([whitening(*frame) for frame in zip(data.numbers, noise, strict=True)])
-    lost = None
+        each = [whitening(*frame).matrices for frame in zip(data.numbers, noise, strict=True)]
+        whiten = Whitening(torch.cat(each, 1))
+    lost, matrices = None, whiten.matrices[0]
     if data.lost:
-        frames, columns = (~data.seen).nonzero(as_tuple=True)
-        places, present = in_groups(frames, len(data))
-        spans = whiten.mT[torch.arange(len(data))[:, None] % len(whiten), columns[places]]
+        seen = data.seen[: 1 if data.one_set and data.lost_throughout else None]
+        frames, columns = (~seen).nonzero(as_tuple=True)
+        places, present = in_groups(frames, len(seen))
+        spans = matrices.mT[torch.arange(len(seen))[:, None] % len(matrices), columns[places]]
         lost = (torch.linalg.qr(spans.mT).Q * present[:, None])[None]
-    return Preconditioner(data.seen.float()[None], whiten[None], lost), floor
+    return Preconditioner(data.seen.float()[None], whiten, lost), floor
 
 
 def _by_pattern(
@@ -153,7 +193,7 @@ def _by_pattern(
 
     The inverse of such a diagonal plus a constant is Sherman and Morrison's.
     """
-    numbers, places = data.numbers.unique(return_inverse=True)
+    numbers, places = data.distinct
     own, lasting = (bucket_errors(grid, numbers, octave, 0)[0][places] for octave in octaves)
     floor = 1e-6 * float(own.max()) + 1e-12
     if octaves[0] == octaves[1]:
@@ -171,7 +211,7 @@ def _by_mode(
 
     Scrambled transforms have only one that stands out, the level. Speckle has hundreds.
     """
-    numbers, places = data.numbers.unique(return_inverse=True)
+    numbers, places = data.distinct
     shared = data.one_set and not data.lost
     rank = 1 if isinstance(grid.operator, Fast) else 1024 if shared else 384
     own, strong = bucket_errors(grid, numbers, octaves[0], rank)

@@ -47,6 +47,13 @@ class Problem:
     lasting: Sequence[Tensor] = ()
     table: Table | None = None
 
+    def joins(self, other: "Problem") -> bool:
+        """True if the two can go through the network together, and gain by it."""
+        ours, theirs = self.buckets, other.buckets
+        alike = ours.sampling is theirs.sampling and bool(ours.smears) == bool(theirs.smears)
+        alike &= (self.start.shape, self.effort) == (other.start.shape, other.effort)
+        return alike and ours.preconditioner.joins(theirs.preconditioner)
+
     @classmethod
     def join(cls, windows: Sequence["Problem"]) -> "Problem":
         first = windows[0]

@@ -1,10 +1,19 @@
 """The learned part of a stage: a small U-Net on 4×4 patches, with attention across frames."""
 
 from collections import deque
+from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+
+from dynghost.methods.unrolled.layers import (
+    Convolution,
+    Double,
+    FromPixels,
+    Halve,
+    Linear,
+    ToPixels,
+)
 
 PATCH = 4
 LAGS = 8
@@ -14,15 +23,14 @@ LAGS = 8
 class Residual(nn.Module):
     def __init__(self, width: int, deep: bool) -> None:
         super().__init__()
-        self.first = nn.Conv2d(width, width, 3, padding=1)
-        self.second = nn.Conv2d(width, width, 3 if deep else 1, padding=int(deep))
+        self.first = Convolution(width, width, 3, padding=1)
+        self.second = Convolution(width, width, 3 if deep else 1, padding=int(deep))
         self.second.weight.data.mul_(0.15)
 
     def forward(self, features: Tensor) -> Tensor:
         # Without the norm, long training silences most channels for good.
-        hidden = self.first(features).permute(0, 2, 3, 1)
-        hidden = functional.layer_norm(hidden, hidden.shape[-1:], eps=1e-2).relu_()
-        return self.second(hidden.permute(0, 3, 1, 2)).add_(features)
+        hidden = torch.layer_norm(self.first(features), features.shape[-1:], eps=1e-2)
+        return self.second(hidden.relu_()).add_(features)
 
 
 class AcrossFrames(nn.Module):
@@ -30,7 +38,7 @@ class AcrossFrames(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.project, self.merge = nn.Linear(width, 3 * width // 2), nn.Linear(width // 2, width)
+        self.project, self.merge = Linear(width, 3 * width // 2), Linear(width // 2, width)
         # From a list: arithmetic on the meta device costs a model's loading a second of imports.
         self.bias = nn.Parameter(torch.tensor([-0.2 * lag for lag in range(LAGS)]))
         self.merge.weight.data.mul_(0.3)
@@ -39,46 +47,48 @@ class AcrossFrames(nn.Module):
         self, features: Tensor, frames: int, past: deque[Tensor], causal: bool = False
     ) -> Tensor:
         """`past` holds the keys and values of earlier frames, and gains those of these."""
-        cells = features.permute(0, 2, 3, 1).unflatten(0, (-1, frames)).flatten(2, 3)
-        projected = self.project(cells.transpose(1, 2))
-        query, key, value = (torch.cat([*past, projected], 2) if past else projected).chunk(3, -1)
+        places = features.shape[1] * features.shape[2]
+        projected = self.project(features).view(len(features) // frames, frames, places, -1)
+        projected = projected.transpose(1, 2).flatten(0, 1)
+        query, key, value = (torch.cat([*past, projected], 1) if past else projected).chunk(3, -1)
         past.append(projected.detach())
-        times, query = torch.arange(key.shape[2], device=features.device), query[:, :, -frames:]
-        lags = times[-frames:, None] - times
-        bias = self.bias[lags.abs().clamp(max=LAGS - 1)]
-        if causal:
-            bias = bias.masked_fill((lags < 0) | (lags >= LAGS), -torch.inf)
-        weights = (query @ key.mT / query.shape[-1] ** 0.5 + bias).softmax(-1)
-        mixed = (cells + self.merge(weights @ value).transpose(1, 2)).flatten(0, 1)
-        return mixed.unflatten(1, features.shape[2:]).permute(0, 3, 1, 2)
+        distances, hidden = _lags(frames, key.shape[1], features.device)
+        bias = self.bias[distances]
+        bias = bias.masked_fill(hidden, -torch.inf) if causal else bias
+        scores = torch.baddbmm(bias, query[:, -frames:], key.mT, alpha=query.shape[-1] ** -0.5)
+        mixed = scores.softmax(-1).bmm(value).unflatten(0, (-1, places)).transpose(1, 2)
+        return features + self.merge(mixed.reshape(*features.shape[:3], -1))
+
+
+@lru_cache(maxsize=64)
+def _lags(new: int, total: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """From the last frames to all, (new, total): the distance, and whether a stream is blind."""
+    with torch.inference_mode(False):
+        times = torch.arange(total, device=device)
+        lags = times[-new:, None] - times
+        return lags.abs().clamp(max=LAGS - 1), (lags < 0) | (lags >= LAGS)
 
 
 class Refiner(nn.Module):
     """Maps (B, inputs, h, w) → maps (B, outputs, h, w), for sides that 16 divides.
 
-    Most weights work at the coarser levels, where they cost least.
+    Most weights work at the coarser levels, where they cost least. Features and facts have their
+    channels last.
     """
 
     def __init__(self, inputs: int, facts: int, outputs: int, widths: tuple[int, int, int]) -> None:
         super().__init__()
         fine, middle, coarse = widths
-        self.enter = nn.Conv2d(inputs, fine, PATCH, PATCH)
-        self.facts = nn.Conv2d(facts, fine, 1)
+        self.enter, self.facts = FromPixels(inputs, fine, PATCH), Convolution(facts, fine, 1)
         self.before, self.after = Residual(fine, False), Residual(fine, True)
-        self.to_middle, self.from_middle = (
-            nn.Conv2d(fine, middle, 2, 2),
-            nn.Conv2d(middle, 4 * fine, 1),
-        )
+        self.to_middle, self.from_middle = Halve(fine, middle), Double(middle, fine)
         self.middle_before, self.middle_after = Residual(middle, False), Residual(middle, False)
-        self.to_coarse, self.from_coarse = (
-            nn.Conv2d(middle, coarse, 2, 2),
-            nn.Conv2d(coarse, 4 * middle, 1),
-        )
+        self.to_coarse, self.from_coarse = Halve(middle, coarse), Double(coarse, middle)
         self.coarse = Residual(coarse, True)
         self.across = AcrossFrames(middle)
-        self.leave = nn.Conv2d(fine, outputs * PATCH**2, 1)
+        self.leave = ToPixels(fine, outputs, PATCH)
         self.leave.weight.data.mul_(0.1)
-        self.leave.bias.data.zero_()  # type: ignore[union-attr]
+        self.leave.bias.data.zero_()
 
     def forward(
         self, maps: Tensor, facts: Tensor, memory: Tensor | None, frames: int, past: deque[Tensor]
@@ -89,18 +99,14 @@ class Refiner(nn.Module):
 
     def down(self, maps: Tensor, facts: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
         """The features of the fine and the middle level, before frames attend to each other."""
-        fine = self.enter(maps).contiguous(memory_format=torch.channels_last) + self.facts(facts)
-        fine = self.before(fine if memory is None else fine.add(memory, alpha=0.5))
+        fine = self.enter(maps).add_(self.facts(facts))
+        fine = self.before(fine if memory is None else fine.add_(memory, alpha=0.5))
         return fine, self.middle_before(self.to_middle(fine))
 
     def up(self, fine: Tensor, middle: Tensor) -> tuple[Tensor, Tensor]:
-        middle = middle + functional.pixel_shuffle(
-            self.from_coarse(self.coarse(self.to_coarse(middle))), 2
-        )
-        fine = self.after(
-            fine + functional.pixel_shuffle(self.from_middle(self.middle_after(middle)), 2)
-        )
-        return functional.pixel_shuffle(self.leave(fine).contiguous(), PATCH), fine
+        middle = self.from_coarse.onto(middle, self.coarse(self.to_coarse(middle)))
+        fine = self.after(self.from_middle.onto(fine, self.middle_after(middle)))
+        return self.leave(fine), fine
 
 
 class Sharpener(nn.Module):
@@ -108,25 +114,21 @@ class Sharpener(nn.Module):
 
     def __init__(self, inputs: int, fine: int, outputs: int, width: int) -> None:
         super().__init__()
-        self.enter, self.from_fine = (
-            nn.Conv2d(inputs, width, 4, 2, 1),
-            nn.Conv2d(fine, 4 * width, 1),
-        )
-        self.misfits = nn.Linear(2, width)
+        self.enter, self.from_fine = Convolution(inputs, width, 4, 2, 1), Double(fine, width)
+        self.misfits = Linear(2, width)
         self.blocks = nn.Sequential(Residual(width, True), Residual(width, True))
-        self.leave = nn.Conv2d(width, 4 * outputs, 1)
+        self.leave = ToPixels(width, outputs, 2)
         for weights in self.leave.parameters():
             weights.data.zero_()
 
     def forward(
-        self, maps: Tensor, fine: Tensor, misfits: Tensor, memory: Tensor | None
+        self, maps: Tensor, fine: Tensor, misfits: Tensor, memory: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """As a `Refiner`'s, whose features `fine` are. `misfits` (B, 2) are `Buckets.pull`'s."""
-        features = self.enter(maps.contiguous(memory_format=torch.channels_last))
-        features = features + functional.pixel_shuffle(self.from_fine(fine), 2)
-        features = features + self.misfits(misfits)[..., None, None]
-        features = self.blocks(features if memory is None else features + 0.5 * memory)
-        return functional.pixel_shuffle(self.leave(features).contiguous(), 2), features
+        features = self.from_fine.onto(self.enter(maps.permute(0, 2, 3, 1).contiguous()), fine)
+        features = features.add_(self.misfits(misfits)[:, None, None])
+        features = self.blocks(features if memory is None else features.add_(memory, alpha=0.5))
+        return self.leave(features), features
 
 
 def visits(stages: int, rounds: int, hurried: bool) -> list[tuple[int, int]]:

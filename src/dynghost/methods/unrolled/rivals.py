@@ -93,8 +93,9 @@ def trial(excerpt: Run, variation: Callable[[Measurements], Estimate], stands_in
     for fold in range(_FOLDS):
         judge = HeldOut(excerpt, fold)
         found = judge.rig.coefficients(variation(judge.rest.start.data).frames)
-        each = judge.theirs if stands_in else judge.ours, judge.theirs, *judge.errors(found[None])
-        if not (seen := ~judge.ours.isnan()).any():
+        ours, theirs = judge.both
+        each = theirs if stands_in else ours, theirs, *judge.errors(found[None])
+        if not (seen := ~ours.isnan()).any():
             break
         errors.append((torch.stack(each) / judge.sizes.sqrt())[:, seen])
         patterns += len(judge.data.numbers[seen].unique())

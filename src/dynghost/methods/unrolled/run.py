@@ -1,25 +1,22 @@
 """The network on one sequence: from gp's answer to frames and their errors."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from dynghost import progress
-from dynghost.inference.choice import misses_coarse, window_size
+from dynghost.inference.choice import misses_coarse
 from dynghost.inference.likelihood import GRID
 from dynghost.inference.noise import is_complete
-from dynghost.inference.windows import windows
 from dynghost.methods.base import blacken
 from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.methods.unrolled.network import Stages
-from dynghost.methods.unrolled.preconditioner import is_factored
-from dynghost.methods.unrolled.problem import Problem
 from dynghost.methods.unrolled.refiner import PATCH
 from dynghost.methods.unrolled.smear import Smear
 from dynghost.methods.unrolled.start import Start
+from dynghost.methods.unrolled.together import WINDOW, through
 from dynghost.model.measurements import Measurements
 from dynghost.patterns.grids import enlarge
 
@@ -27,9 +24,8 @@ BLACK = 0.04
 """The share of a scene's brightest value below which a pixel is black."""
 NEGATIVE = "the scene is negative in places"
 NOTHING_RESOLVED = "the buckets resolve next to nothing"
-_WINDOW = 14
-"""Frames of one set that go through together. More cost quality, since one shift must fit them."""
-_BATCH = 2**18
+_FINE = 0.055
+"""Of gp's error: detail beyond the grid that is worth adding, which is costly."""
 _THIN_SHARE = 0.75
 """Of gp's error: with it, intervals on `mixed` frames of three rows hold about 90%."""
 _HEDGE, _FEW, _LITTLE_BLACK = 0.3, 64, 0.2
@@ -52,12 +48,17 @@ class Run:
         self.bounded = network.sizes.unit_range and 0.05 < scale < 3
         self.scale = 1.0 if self.bounded else scale
 
+    def lean(self) -> "Run":
+        """One to keep for later checks, which holds no more than the buckets do."""
+        start = Start(self.grid, self.posterior.lean(), self.start.frames)
+        return Run(self.network, start, self.scale)
+
     @cached_property
     def resolved(self) -> float:
         """How many of a frame's components stand above the noise."""
-        return float(self.start.shares(self.start.data.select(slice(_WINDOW))).sum())
+        return float(self.start.shares(self.start.data.select(slice(WINDOW))).sum())
 
-    @property
+    @cached_property
     def needless(self) -> str:
         """Why gp's answer should stand, if the network has nothing to add or would invent it."""
         start, fit = self.start, self.posterior.fit
@@ -76,25 +77,17 @@ class Run:
         return NEGATIVE * start.signed
 
     @cached_property
-    def coarse(self) -> tuple[Tensor, Tensor]:
+    def coarse(self) -> Tensor:
         """The frames and the log of their errors on the working grid, in units of `scale`."""
-        data = self.start.data
-        both = torch.zeros(2, len(data), *self.grid.shape)
-        length, overlap = _WINDOW, 1
-        if self.grid.remembers and not data.one_set:
-            length, overlap = window_size(self.rig, data, False)[0], 6
-        cover = windows(len(data), length, overlap, shortest=True)
-        # Windows that see the same patterns go through together, which keeps all cores busy.
-        alike = data.one_set and is_factored(self.rig, data)
-        step = max(1, _BATCH // both[0, :_WINDOW].numel()) if alike else 1
-        for batch in (cover[k : k + step] for k in range(0, len(cover), step)):
-            problem = Problem.join([self.start.problem(window, self.scale) for window, _ in batch])
-            with torch.inference_mode():
-                results = torch.stack(self.network(problem.to(self.network.device)), 1).cpu()
-            for (window, fade), result in zip(batch, results, strict=True):
-                both[:, window] += result * fade[:, None, None].float()
-            progress.report(window.stop / len(data))
-        return both[0], both[1]
+        return through(self.network, [(self.start, self.scale)])[0]
+
+    @staticmethod
+    def together(runs: Sequence["Run"]) -> None:
+        """Work out their `coarse` now, which is far quicker than one at a time."""
+        if runs:
+            found = through(runs[0].network, [(run.start, run.scale) for run in runs])
+            for run, both in zip(runs, found, strict=True):
+                run.coarse = both
 
     def frozen(self) -> Measurements:
         """The buckets less what motion during a frame added, as the network's frames tell it."""
@@ -106,30 +99,49 @@ class Run:
 
     def pictures(self) -> Tensor:
         """(T, H, W), in the buckets' units."""
-        frames = self.coarse[0].clone()
-        # The fine layers have met no frame without buckets, and can ruin one.
-        unseen = (self.start.data.seen.float().mean(1) < _NEXT_TO_NONE) & self.grid.sharp
-        if (hedge := torch.where(unseen, 1, _HEDGE * self._overdrawn)).any():
-            plain = self.grid.on_grid(self.start.coefficients / self.scale)
-            frames.lerp_(plain, hedge[:, None, None])
-        frames = enlarge(frames, self.rig.shape)
-        fine = self.grid.beyond(self.start.coefficients)
-        # Detail beyond the grid is costly to add, and with few patterns gp has found next to none.
-        if fine.square().sum() / frames.numel() > 0.003 * self.start.spread.min() ** 2:
-            frames += self.rig.frames(fine / self.scale)
+        frames = enlarge(self._hedged(), self.rig.shape)
+        if (fine := self._fine()) is not None:
+            frames += self.rig.frames(fine)
         frames.clamp_(0, 1 if self.bounded else None)
         frames.mul_((self._gains(frames) * self.scale).float()[:, None, None])
         return blacken(frames, self.posterior.measured.values[0, self.start.frames])
 
-    def std(self, trusted: bool) -> Tensor:
-        """(T, H, W). Unless `trusted`, whatever was drawn beyond gp's answer counts as error."""
-        posterior = self.posterior
-        std = enlarge(self.coarse[1], self.rig.shape).exp().mul_(abs(self.scale))
+    def coefficients(self) -> Tensor:
+        """Nearly those of `pictures`, but for each frame's level: (T, *modes), and quicker."""
+        frames, fine = self._hedged().clamp_(0, 1 if self.bounded else None), self._fine()
+        enlarged = self.grid.enlarged_modes(frames)
+        return (enlarged if fine is None else enlarged + fine).double() * self.scale
+
+    def std(self, trusted: bool, errors: Tensor) -> Tensor:
+        """(T, H, W), from the `errors` of `coarse`.
+
+        Unless `trusted`, whatever was drawn beyond gp's answer counts as error.
+        """
+        posterior, twos = self.posterior, errors.float() / math.log(2) + math.log2(abs(self.scale))
+        std = enlarge(twos, self.rig.shape).exp2_()
         std = at_least_if_thin(std, self.grid, lambda: posterior.std(self.start.frames))
         if trusted:
             return std
         drawn = self.pictures() - self.rig.frames(self.start.coefficients)
         return std.maximum(posterior.std(self.start.frames)).hypot(drawn)
+
+    def _hedged(self) -> Tensor:
+        """The network's frames on its grid, and gp's as far as those are the safer."""
+        data, share = self.start.data, _HEDGE * self._overdrawn
+        if not (share or (self.grid.sharp and data.lost)):
+            return self.coarse[0].clone()
+        # The fine layers have met no frame without buckets, and can ruin one.
+        unseen = (data.seen.float().mean(1) < _NEXT_TO_NONE) & self.grid.sharp
+        plain = self.grid.on_grid(self.start.coefficients / self.scale)
+        return self.coarse[0].lerp(plain, torch.where(unseen, 1.0, share)[:, None, None])
+
+    def _fine(self) -> Tensor | None:
+        """gp's coefficients beyond the grid, unless it has found next to none, as is usual."""
+        if self.grid.whole:
+            return None
+        fine = self.grid.beyond(self.start.coefficients)
+        size = float(fine.norm()) / math.sqrt(len(fine) * math.prod(self.rig.shape))
+        return fine / self.scale if size > _FINE * float(self.start.spread.min()) else None
 
     @property
     def foreign(self) -> bool:
@@ -155,7 +167,7 @@ class Run:
     def _gains(self, frames: Tensor) -> Tensor:
         """Factors that give each frame its total light, which the buckets mostly know better."""
         rig, fit, data = self.rig, self.posterior.fit, self.start.data
-        numbers, places = data.numbers.unique(return_inverse=True)
+        numbers, places = data.distinct
         patterns = rig.select(numbers)
 
         def probe() -> tuple[Tensor, Tensor]:

@@ -41,7 +41,7 @@ class Smear:
         weights = (1 - since.abs()).clamp(min=0) + 1e-3 * (since.abs() <= 1)
         weights = (weights / weights.sum(1, keepdim=True))[..., None, None]
         # Where the move leaves nothing, the unmoved frames fill in.
-        moved = shifts.apply(pairs[pair]).addcmul_(1 - shifts.cover(False), pairs[pair])
+        moved = shifts.apply(pairs[pair]).addcmul_(1 - shifts.cover, pairs[pair])
         swept = exposure.forward((weights * moved).sum(1)[None])
         return (swept - self._exposure(0).forward(frames[None]))[0]
 

@@ -114,7 +114,7 @@ class Units:
         grid, rig, prior = self.grid, self.grid.rig, self.fit.prior
         noise, unit = rig.noise(prior) * data.weights, self.scale * grid.pattern_norm
         if not grid.whole:  # What is finer than the grid counts as noise.
-            numbers, places = data.numbers.unique(return_inverse=True)
+            numbers, places = data.distinct
             patterns = rig.select(numbers)
             unseen = rig.cache(
                 ("unseen", grid.shape, prior.in_space, patterns.key),
@@ -208,18 +208,19 @@ class Start:
     def problem(self, window: slice, scale: float) -> Problem:
         """One window of the frames. `scale` is the scene's white."""
         grid, rig = self.grid, self.posterior.rig
-        data, coefficients = self.data.select(window), self.coefficients[window]
+        data, start = self._on_grid(window, scale)
         units, spread, facts = self._described(window, scale)
-        if not grid.whole:  # Take off gp's part of what is finer than the grid.
-            numbers, places = data.numbers.unique(return_inverse=True)
-            fine = rig.select(numbers).operator.per_frame(places).forward(grid.beyond(coefficients))
-            data = data.with_values(data.values - fine)
-        start = grid.on_grid(coefficients / scale)
         buckets, alone = units.together(data, start), None
         if grid.remembers:
             same = isinstance(grid.operator, Dense) and not units.fit.sequential
             alone = buckets if same and is_factored(rig, data) else units.alone(data)
         return units.problem(data, start[None], spread, facts, buckets, alone)
+
+    def like(self, other: Problem, scale: float) -> Problem:
+        """The `problem` of all frames, from that of others with the same layout, fit and scale."""
+        data, start = self._on_grid(slice(None), scale)
+        values = (data.values.nan_to_num() / (scale * self.grid.pattern_norm)).float()
+        return replace(other, start=start[None], buckets=replace(other.buckets, values=values))
 
     def following(self, scale: float) -> Callable[[Measurements], Problem]:
         """For a long memory: from any later frame to its problem, in the units of these frames."""
@@ -234,6 +235,15 @@ class Start:
 
         return problem
 
+    def _on_grid(self, window: slice, scale: float) -> tuple[Measurements, Tensor]:
+        """A window's buckets less gp's part of what is finer than the grid, and gp's frames."""
+        grid, data = self.grid, self.data.select(window)
+        coefficients = (self.coefficients[window] / scale).float()
+        if not grid.whole:
+            fine = grid.unresolved(data.numbers).forward(grid.beyond(coefficients))
+            data = data.with_values(data.values.sub(fine, alpha=scale))
+        return data, grid.on_grid(coefficients)
+
     def _described(self, window: slice, scale: float) -> tuple[Units, Tensor, Tensor]:
         """A window's units, and its `Problem.spread` and `Problem.facts`."""
         grid, fit, data = self.grid, self.posterior.fit, self.data.select(window)
@@ -241,7 +251,7 @@ class Start:
         # The error that is left lies just past the detail that the buckets resolve.
         shares = self.shares(data)
         resolved = float(shares.sum()) * (1 - data.lost / data.seen.numel()) + 1
-        octave = round(math.log2(resolved / float(grid.lit.mean())))
+        octave = round(math.log2(resolved / grid.lit_share))
         frames = len(self.posterior.data if grid.remembers else data)
         sets = min(frames, grid.rig.schedule.sets, 24)
         finer = octave + round(0.9 * math.log2(sets)) * grid.remembers

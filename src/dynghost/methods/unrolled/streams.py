@@ -13,6 +13,7 @@ from dynghost.methods.gp import GaussianProcess, GaussianStream, frame_misfits
 from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.methods.unrolled.memory import Recall
 from dynghost.methods.unrolled.network import CORRECTED, Past, Stages
+from dynghost.methods.unrolled.problem import Problem
 from dynghost.methods.unrolled.run import Run, at_least_if_thin
 from dynghost.methods.unrolled.start import Start
 from dynghost.patterns.grids import enlarge
@@ -33,6 +34,7 @@ class NetworkStream(GaussianStream):
     ) -> None:
         super().__init__(method, timing)
         self.network, self.grid, self._scale = network, grid, 0.0
+        self._last: tuple[object, Problem, Tensor] | None = None
 
     def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
         if renewed:
@@ -56,14 +58,24 @@ class NetworkStream(GaussianStream):
         start = Start(
             self.grid, posterior, slice(-min(len(self._past.finals) + 1, CORRECTED), None)
         )
-        problem = start.problem(_ALL, self._scale).to(self.network.device)
+        # From one push to the next, mostly the buckets' values are all that changes.
+        key = posterior.fit, self._scale, len(start.data), posterior.data.layout
+        if self._last and self._last[0] == key and not posterior.fit.sequential:
+            _, last, spread = self._last
+            problem, start.spread = start.like(last, self._scale), spread
+        else:
+            problem = start.problem(_ALL, self._scale)
+            self._last = key, problem, start.spread
         with torch.inference_mode():
-            frames, errors = self.network(problem, self._past)
+            both = torch.cat(self.network(problem.to(self.network.device), self._past))
         newest = Run(self.network, Start(self.grid, posterior, _LAST), self._scale)
-        newest.coarse = frames[0].cpu(), errors[0].cpu()
-        newest.start.coefficients = start.coefficients[-1:]
-        plain = self.method.checked(posterior, _LAST)
-        return replace(plain, frames=newest.pictures(), std=lambda: newest.std(trusted()))
+        newest.coarse = both.to(problem.start.device)
+        newest.start.coefficients, newest.start.spread = start.coefficients[-1:], start.spread[-1:]
+        return replace(
+            self.method.checked(posterior, _LAST),
+            frames=newest.pictures(),
+            std=lambda: newest.std(trusted(), newest.coarse[1]),
+        )
 
 
 class RememberingStream(NetworkStream):

@@ -1,0 +1,70 @@
+"""Written-out patterns that are applied many times, in single precision."""
+
+import copy
+import math
+
+import torch
+from torch import Tensor
+
+from dynghost.patterns.dense import Dense
+from dynghost.products import Product
+
+_FEWER = 0.6
+"""With up to this share of coefficients for each pixel, the way through them is the quicker."""
+
+
+class Packed(Dense):
+    """The patterns down · C · acrossᵀ, for each C of some `coefficients`.
+
+    Few coefficients stay as they are, and it is the frames that go to their basis and back.
+
+    >>> A = Packed(Dense(torch.tensor([[[2.0]], [[3.0]]])), torch.ones(1, 1), torch.ones(2, 1))
+    >>> A.patterns[1], A.forward(torch.tensor([[[3.0, 1.0]]]))
+    (tensor([[3., 3.]]), tensor([[ 8., 12.]]))
+    """
+
+    def __init__(self, coefficients: Dense, down: Tensor, across: Tensor) -> None:
+        self.count, self.shape = coefficients.count, (len(down), len(across))
+        self._bases: tuple[Tensor, Tensor] | None = down.float(), across.float()
+        if math.prod(coefficients.shape) > _FEWER * math.prod(self.shape):
+            coefficients, self._bases = coefficients.transformed(*self._bases), None
+        self._hold(coefficients)
+
+    def _hold(self, coefficients: Dense) -> None:
+        self._inner, self.count = Dense(coefficients.patterns.float()), coefficients.count
+        self._forward, self._adjoint = Product(self._inner.matrix), Product(self._inner.matrix.T)
+
+    @property
+    def matrix(self) -> Tensor:  # type: ignore[override]
+        return (self._inner.transformed(*self._bases) if self._bases else self._inner).matrix
+
+    def subset(self, numbers: Tensor) -> "Packed":
+        if (inner := self._inner.subset(numbers)) is self._inner:
+            return self
+        part = copy.copy(self)
+        part._hold(inner)
+        return part
+
+    def forward(self, frames: Tensor) -> Tensor:
+        if frames.dtype == torch.float64:
+            return Dense(self.patterns).forward(frames)
+        if self._bases:
+            frames = self._bases[0].T @ (frames @ self._bases[1])
+        return self._forward(frames.flatten(-2))
+
+    def adjoint(self, buckets: Tensor) -> Tensor:
+        if buckets.dtype == torch.float64:
+            return Dense(self.patterns).adjoint(buckets)
+        frames = self._adjoint(buckets).view(*buckets.shape[:-1], *self._inner.shape)
+        return self._bases[0] @ frames @ self._bases[1].T if self._bases else frames
+
+    def transformed(self, down: Tensor, across: Tensor) -> Dense:
+        if self._bases:
+            down, across = (m.to(b) @ b for m, b in zip((down, across), self._bases, strict=True))
+        return self._inner.transformed(down, across)
+
+    def mean_square(self) -> Tensor:
+        return sum(block.square().sum(0) for block in self.blocks()) / self.count  # type: ignore[return-value]
+
+    def to(self, device: torch.device) -> Dense:
+        return self if device == self._inner.matrix.device else Dense(self.patterns.to(device))
