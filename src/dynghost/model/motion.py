@@ -63,28 +63,32 @@ class Shifts:
 
 
 @torch.no_grad()
-def search(frames: Tensor, lit: Tensor) -> Shifts:
-    """Rough shifts, from the cross-correlation of each frame with the next."""
-    if frames.shape[1] == 1:
-        return Shifts(frames.new_zeros(len(frames), 1, 2), frames.shape)
-    size = min(frames.shape[-2], _SEARCH_SIDE), min(frames.shape[-1], _SEARCH_SIDE)
-    weight = lit * _taper(frames.shape[-2:], frames.device)
-    mean = (frames * weight).sum((-2, -1), keepdim=True) / weight.sum()
-    spectra = torch.fft.rfft2(functional.adaptive_avg_pool2d((frames - mean) * weight, size))
+def steps(frames: Tensor, lit: Tensor) -> Tensor:
+    """Roughly the shift from each frame to the next, (S, T − 1, 2), by cross-correlation."""
+    down, across, lags = _search_grid(frames.shape[-2:], frames.device)
+    weight, size = lit * _taper(frames.shape[-2:], frames.device), (len(down), len(across))
+    weighted = frames * weight
+    mean = weighted.sum((-2, -1), keepdim=True) / weight.sum()
+    spectra = torch.fft.rfft2(down @ weighted.addcmul_(mean, weight, value=-1) @ across.T)
     cross = spectra[:, 1:] * spectra[:, :-1].conj()
     # Half-whitened: a sharper peak, without trusting the frequencies that hold only error.
-    score = torch.fft.irfft2(cross / (cross.abs() + 1e-20).sqrt(), size).flatten(-2)
-    peak = (
-        (30 * score / (score.amax(-1, keepdim=True).abs() + 1e-20)).softmax(-1).unflatten(-1, size)
-    )
-    steps = [
-        peak.sum(-1 - axis)
-        @ torch.fft.fftfreq(size[axis], device=peak.device)
-        * frames.shape[axis - 2]
-        for axis in (0, 1)
-    ]
-    path = functional.pad(torch.stack(steps, -1).cumsum(1), (0, 0, 1, 0))
+    score = torch.fft.irfft2(cross * cross.abs().clamp(min=1e-20).rsqrt(), size).flatten(-2)
+    top = score.amax(-1, keepdim=True).abs().clamp(min=1e-20)
+    return (score * (30 / top)).softmax(-1) @ lags
+
+
+def search(frames: Tensor, lit: Tensor) -> Shifts:
+    """Rough shifts, from the `steps`."""
+    if frames.shape[1] == 1:
+        return Shifts(frames.new_zeros(len(frames), 1, 2), frames.shape)
+    path = functional.pad(steps(frames, lit).cumsum(1), (0, 0, 1, 0))
     return Shifts(path - path.mean(1, keepdim=True), frames.shape)
+
+
+def slopes(frames: Tensor) -> tuple[Tensor, Tensor]:
+    """Down and across, by central differences."""
+    down, across = (_slope(size, frames.device) for size in frames.shape[-2:])
+    return down @ frames, frames @ across.T
 
 
 @torch.no_grad()
@@ -94,13 +98,12 @@ def refine(frames: Tensor, lit: Tensor, shifts: Shifts) -> Shifts:
         return shifts
     aligned = shifts.undo(frames)
     template = aligned.sum(1, keepdim=True) / shifts.depth
-    down, across = (_slope(size, frames.device) for size in shifts.shape)
-    slopes = torch.cat([down @ template, template @ across.T], 1).flatten(2)
+    slope = torch.cat(slopes(template), 1).flatten(2)
     weights = (shifts.undo(_inner(lit)) * _taper(shifts.shape, frames.device)).flatten(2)
-    normal = weights.bmm((slopes[:, :, None] * slopes[:, None]).flatten(1, 2).mT)
+    normal = weights.bmm((slope[:, :, None] * slope[:, None]).flatten(1, 2).mT)
     damping = (0.01 * normal[..., ::3].sum(-1, keepdim=True)).clamp(min=1e-20)
     normal[..., ::3] += damping
-    pull = (weights * (template - aligned).flatten(2)).bmm(slopes.mT)
+    pull = (weights * (template - aligned).flatten(2)).bmm(slope.mT)
     path = shifts.offsets + torch.linalg.solve_ex(normal.unflatten(2, (2, 2)), pull)[0].clamp(-3, 3)
     return Shifts(path - path.mean(1, keepdim=True), frames.shape)
 
@@ -147,7 +150,19 @@ def _inner(lit: Tensor) -> Tensor:
 @lru_cache(maxsize=16)
 def _slope(size: int, device: torch.device) -> Tensor:
     """The matrix of central differences, which are one-sided at the ends."""
-    return torch.gradient(torch.eye(size, device=device), dim=0)[0]
+    identity = torch.eye(size, device=device)
+    return torch.gradient(identity, dim=0)[0] if size > 1 else 0 * identity
+
+
+@lru_cache(maxsize=16)
+def _search_grid(shape: torch.Size, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """For each axis the matrix that averages frames down to it; and its places' lags, (n, 2)."""
+    down, across = (
+        functional.adaptive_avg_pool1d(torch.eye(size, device=device), min(size, _SEARCH_SIDE)).T
+        for size in shape
+    )
+    lags = (torch.fft.fftfreq(len(m), device=device) * m.shape[1] for m in (down, across))
+    return down, across, torch.cartesian_prod(*lags)
 
 
 @lru_cache(maxsize=16)

@@ -261,7 +261,8 @@ def _take_over(network: Network, origin: Model, schedule: Schedule | None) -> No
     shapes = {
         name: weights.shape
         for name, weights in own.items()
-        if name in given or not name.startswith(("sharpeners.", "memory.", "live_memory."))
+        if name in given
+        or not name.startswith(("sharpeners.", "follower.", "memory.", "live_memory."))
     }
     if shapes != {name: p.shape for name, p in given.items()}:
         raise InputError("these settings change the sizes of the --from model; leave them out")

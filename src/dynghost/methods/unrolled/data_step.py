@@ -53,6 +53,13 @@ class Buckets:
         moved = (*_TENSORS, "preconditioner", "sampling")
         return replace(self, **{name: vars(self)[name].to(device) for name in moved})
 
+    def frame(self, t: int) -> "Buckets":
+        """Those of that frame alone, if all frames have the same patterns."""
+        values, noise = self.values[:, t, None], self.noise[:, t, None]
+        return replace(
+            self, values=values, noise=noise, preconditioner=self.preconditioner.frame(t)
+        )
+
     def unsmeared(self, frames: Tensor) -> "Buckets":
         """Less the smear of these frames, and with the variance of that correction."""
         if not self.smears:
@@ -93,8 +100,11 @@ class Buckets:
             That change, in units of `typical`; and for each frame the log of its squared residual,
             against that which the error would give and against the noise, (S, T, 2).
         """
-        residual = self.residual(frames)
-        smoothed, seen = self.preconditioner(residual), self.preconditioner.weights > 0
+        return self.pull_of(residual := self.residual(frames), self.preconditioner(residual))
+
+    def pull_of(self, residual: Tensor, smoothed: Tensor) -> tuple[Tensor, Tensor]:
+        """`pull`, from a `residual` and what the preconditioner makes of it."""
+        seen = self.preconditioner.weights > 0
         sizes = torch.stack([residual * smoothed, seen * residual.square() / self.noise], -1)
         change = self.even(self.sampling.adjoint(smoothed))
         return change, (sizes.detach().mean(2).abs() + 1e-3).log().clamp(max=12) / 4

@@ -23,9 +23,9 @@ def in_parts(
     return [torch.cat(results) for results in zip(*parts, strict=True)]
 
 
-def padded(maps: Sequence[Tensor]) -> Tensor:
-    """Maps (..., h, w) as one batch of channels, with sides that the U-Net can halve."""
-    stacked = torch.stack(list(maps), -3).flatten(0, -4)
+def padded(maps: Sequence[Tensor] | Tensor) -> Tensor:
+    """Maps (..., h, w), or their stack (..., C, h, w), as a batch that the U-Net can halve."""
+    stacked = (maps if isinstance(maps, Tensor) else torch.stack(list(maps), -3)).flatten(0, -4)
     padding = 0, -stacked.shape[3] % (4 * PATCH), 0, -stacked.shape[2] % (4 * PATCH)
     return functional.pad(stacked, padding, "replicate") if any(padding) else stacked
 

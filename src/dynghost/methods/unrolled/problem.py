@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from dynghost.methods.unrolled import maps
 from dynghost.methods.unrolled.data_step import Buckets
 from dynghost.methods.unrolled.table import Table
 from dynghost.patterns import Sampling
@@ -46,6 +47,15 @@ class Problem:
     each: Sequence[Sampling] = ()
     lasting: Sequence[Tensor] = ()
     table: Table | None = None
+
+    @property
+    def patch_facts(self) -> Tensor:
+        return maps.patch_facts(self.facts, self.spread, self.buckets.typical)
+
+    def newest(self) -> "Problem":
+        """That of the last frame alone, under one set of patterns."""
+        start, spread = self.start[:, -1:], self.spread[:, -1:]
+        return replace(self, start=start, spread=spread, buckets=self.buckets.frame(-1))
 
     def joins(self, other: "Problem") -> bool:
         """True if the two can go through the network together, and gain by it."""

@@ -34,7 +34,7 @@ class NetworkStream(GaussianStream):
     ) -> None:
         super().__init__(method, timing)
         self.network, self.grid, self._scale = network, grid, 0.0
-        self._last: tuple[object, Problem, Tensor] | None = None
+        self._problems: dict[int, tuple[object, Problem, Tensor]] = {}
 
     def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
         if renewed:
@@ -54,28 +54,36 @@ class NetworkStream(GaussianStream):
 
     def mended(self, posterior: Posterior) -> Estimate:
         """The network's answer for the last frame."""
-        self._past.hurried, trusted = self.hurried, self._trusted
-        start = Start(
-            self.grid, posterior, slice(-min(len(self._past.finals) + 1, CORRECTED), None)
-        )
-        # From one push to the next, mostly the buckets' values are all that changes.
-        key = posterior.fit, self._scale, len(start.data), posterior.data.layout
-        if self._last and self._last[0] == key and not posterior.fit.sequential:
-            _, last, spread = self._last
-            problem, start.spread = start.like(last, self._scale), spread
-        else:
-            problem = start.problem(_ALL, self._scale)
-            self._last = key, problem, start.spread
+        network, past, trusted = self.network, self._past, self._trusted
+        newest = Run(network, Start(self.grid, posterior, _LAST), self._scale)
+        past.hurried, guessed = self.hurried, None
         with torch.inference_mode():
-            both = torch.cat(self.network(problem.to(self.network.device), self._past))
-        newest = Run(self.network, Start(self.grid, posterior, _LAST), self._scale)
-        newest.coarse = both.to(problem.start.device)
-        newest.start.coefficients, newest.start.spread = start.coefficients[-1:], start.spread[-1:]
+            if network.can_follow(past) and not (self.grid.sharp or posterior.fit.sequential):
+                guessed = network.guess(problem := self._problem_of(newest.start), past)
+            if guessed and (self.hurried or guessed.close):
+                both = network.follow(problem, past, guessed)
+            else:
+                window = slice(-min(len(past.finals) + 1, CORRECTED), None)
+                both = network(self._problem_of(start := Start(self.grid, posterior, window)), past)
+                newest.start.coefficients = start.coefficients[-1:]
+                newest.start.spread = start.spread[-1:]
+        newest.coarse = torch.cat(both).to(self.grid.lit.device)
         return replace(
             self.method.checked(posterior, _LAST),
             frames=newest.pictures(),
             std=lambda: newest.std(trusted(), newest.coarse[1]),
         )
+
+    def _problem_of(self, start: Start) -> Problem:
+        """From one push to the next, the buckets' values are mostly all that changes."""
+        fit, length = start.posterior.fit, len(start.data)
+        key = fit, self._scale, start.posterior.data.layout
+        if length in self._problems and self._problems[length][0] == key and not fit.sequential:
+            _, last, start.spread = self._problems[length]
+            return start.like(last, self._scale).to(self.network.device)
+        problem = start.problem(_ALL, self._scale)
+        self._problems[length] = key, problem, start.spread
+        return problem.to(self.network.device)
 
 
 class RememberingStream(NetworkStream):
