@@ -14,9 +14,10 @@ from torch import Tensor
 from torch.nn import functional
 
 _ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
-_LEAST_WORK, _LEAST_ROWS = 2**20, 16
+_LEAST_WORK, _READING = 2**21 + 2**19, 2
 """Below that many multiplications, a call to oneDNN costs more than it saves. Reading the matrix
-counts as that many rows."""
+counts as that many more rows."""
+_USUAL_ROWS = 16
 _PLAIN = "none", [], ""
 """No other operation is fused with the product."""
 
@@ -60,12 +61,12 @@ class Product(_Fixed):
 
     def __call__(self, rows: Tensor) -> Tensor:
         outputs, inputs = self.weights.shape
-        work = (rows.numel() + _LEAST_ROWS * inputs) * outputs
+        work = (rows.numel() + _READING * inputs) * outputs
         if work < _LEAST_WORK or rows.ndim < 2 or not self._suits(rows):
             return functional.linear(rows, self.weights, self.bias)
         onednn = torch.ops.mkldnn
         packed = self._weights(
-            None, lambda: onednn._reorder_linear_weight(self.weights.contiguous(), _LEAST_ROWS)
+            None, lambda: onednn._reorder_linear_weight(self.weights.contiguous(), _USUAL_ROWS)
         )
         return onednn._linear_pointwise.default(rows, packed, self.bias, *_PLAIN)
 

@@ -93,17 +93,6 @@ class WorkingGrid:
             min(numbers.numel(), self.operator.count) * each,
         )
 
-    def unresolved(self, numbers: Tensor) -> Sampling:
-        """Likewise for the coefficients that lie `beyond` the grid."""
-        if (numbers == numbers[0]).all() and isinstance(self.rig.operator, Dense):
-            patterns = self.rig.select(numbers[0])
-            return self.rig.cache(
-                ("single", patterns.key),
-                lambda: Dense(patterns.operator.patterns.float()),
-                numbers.shape[1] * math.prod(self.rig.modes) // 2,
-            )
-        return self.rig.operator.per_frame(numbers)
-
     def on_grid(self, coefficients: Tensor) -> Tensor:
         """A scene's cosine coefficients (..., *modes) → its values on the grid."""
         kept = coefficients[..., : self._kept[0], : self._kept[1]].float()

@@ -1,6 +1,7 @@
 """Between frames (S, T, h, w) and the batches of maps that the learned layers take and give."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
@@ -53,6 +54,7 @@ def tanh(values: Tensor) -> Tensor:
     return (half := (values + values).sigmoid()).add(half).sub_(1)
 
 
-def full_precision(frames: Tensor) -> torch.autocast:
+def full_precision(frames: Tensor) -> AbstractContextManager[object]:
     """Training on a GPU is in bfloat16, which is too coarse for the physics."""
-    return torch.autocast("cuda" if frames.is_cuda else "cpu", enabled=False)
+    kind = "cuda" if frames.is_cuda else "cpu"
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -48,7 +49,14 @@ class Problem:
     lasting: Sequence[Tensor] = ()
     table: Table | None = None
 
-    @property
+    def with_frames(self, start: Tensor, values: Tensor) -> "Problem":
+        """With other frames of gp's, and other values of the buckets."""
+        buckets = replace(self.buckets, values=values.to(self.start))
+        other = replace(self, start=start.to(self.start), buckets=buckets)
+        vars(other)["patch_facts"] = self.patch_facts  # These take a tenth of a millisecond.
+        return other
+
+    @cached_property
     def patch_facts(self) -> Tensor:
         return maps.patch_facts(self.facts, self.spread, self.buckets.typical)
 

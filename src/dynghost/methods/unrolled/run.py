@@ -18,7 +18,7 @@ from dynghost.methods.unrolled.smear import Smear
 from dynghost.methods.unrolled.start import Start
 from dynghost.methods.unrolled.together import WINDOW, through
 from dynghost.model.measurements import Measurements
-from dynghost.patterns.grids import enlarge
+from dynghost.patterns.grids import Shape, enlarge
 
 BLACK = 0.04
 """The share of a scene's brightest value below which a pixel is black."""
@@ -100,15 +100,15 @@ class Run:
     def pictures(self) -> Tensor:
         """(T, H, W), in the buckets' units."""
         frames = enlarge(self._hedged(), self.rig.shape)
-        if (fine := self._fine()) is not None:
-            frames += self.rig.frames(fine)
+        if self.fine is not None:
+            frames += self.rig.frames(self.fine)
         frames.clamp_(0, 1 if self.bounded else None)
         frames.mul_((self._gains(frames) * self.scale).float()[:, None, None])
         return blacken(frames, self.posterior.measured.values[0, self.start.frames])
 
     def coefficients(self) -> Tensor:
         """Nearly those of `pictures`, but for each frame's level: (T, *modes), and quicker."""
-        frames, fine = self._hedged().clamp_(0, 1 if self.bounded else None), self._fine()
+        frames, fine = self._hedged().clamp_(0, 1 if self.bounded else None), self.fine
         enlarged = self.grid.enlarged_modes(frames)
         return (enlarged if fine is None else enlarged + fine).double() * self.scale
 
@@ -117,8 +117,7 @@ class Run:
 
         Unless `trusted`, whatever was drawn beyond gp's answer counts as error.
         """
-        posterior, twos = self.posterior, errors.float() / math.log(2) + math.log2(abs(self.scale))
-        std = enlarge(twos, self.rig.shape).exp2_()
+        posterior, std = self.posterior, deviations(errors, self.scale, self.rig.shape)
         std = at_least_if_thin(std, self.grid, lambda: posterior.std(self.start.frames))
         if trusted:
             return std
@@ -135,7 +134,8 @@ class Run:
         plain = self.grid.on_grid(self.start.coefficients / self.scale)
         return self.coarse[0].lerp(plain, torch.where(unseen, 1.0, share)[:, None, None])
 
-    def _fine(self) -> Tensor | None:
+    @cached_property
+    def fine(self) -> Tensor | None:
         """gp's coefficients beyond the grid, unless it has found next to none, as is usual."""
         if self.grid.whole:
             return None
@@ -191,6 +191,11 @@ class Run:
             max=0.05
         )
         return 1 + (trust * (measured / drawn - 1)).nan_to_num(0, 0, 0).clamp(-most, most)
+
+
+def deviations(errors: Tensor, scale: float, shape: Shape) -> Tensor:
+    """From the log of the errors on the grid, in units of `scale`, to each pixel's own."""
+    return enlarge(errors.float() / math.log(2) + math.log2(abs(scale)), shape).exp2_()
 
 
 def at_least_if_thin(std: Tensor, grid: WorkingGrid, plain: Callable[[], Tensor]) -> Tensor:

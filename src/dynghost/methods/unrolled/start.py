@@ -208,19 +208,18 @@ class Start:
     def problem(self, window: slice, scale: float) -> Problem:
         """One window of the frames. `scale` is the scene's white."""
         grid, rig = self.grid, self.posterior.rig
-        data, start = self._on_grid(window, scale)
+        data, coefficients = self.data.select(window), self.coefficients[window] / scale
+        if not grid.whole:  # Take off gp's part of what is finer than the grid.
+            numbers, places = data.distinct
+            fine = rig.select(numbers).operator.per_frame(places).forward(grid.beyond(coefficients))
+            data = data.with_values(data.values.sub(fine, alpha=scale))
+        start = grid.on_grid(coefficients)
         units, spread, facts = self._described(window, scale)
         buckets, alone = units.together(data, start), None
         if grid.remembers:
             same = isinstance(grid.operator, Dense) and not units.fit.sequential
             alone = buckets if same and is_factored(rig, data) else units.alone(data)
         return units.problem(data, start[None], spread, facts, buckets, alone)
-
-    def like(self, other: Problem, scale: float) -> Problem:
-        """The `problem` of all frames, from that of others with the same layout, fit and scale."""
-        data, start = self._on_grid(slice(None), scale)
-        values = (data.values.nan_to_num() / (scale * self.grid.pattern_norm)).float()
-        return replace(other, start=start[None], buckets=replace(other.buckets, values=values))
 
     def following(self, scale: float) -> Callable[[Measurements], Problem]:
         """For a long memory: from any later frame to its problem, in the units of these frames."""
@@ -234,15 +233,6 @@ class Start:
             return units.problem(frame, torch.zeros_like(spread), spread, facts, own, alone)
 
         return problem
-
-    def _on_grid(self, window: slice, scale: float) -> tuple[Measurements, Tensor]:
-        """A window's buckets less gp's part of what is finer than the grid, and gp's frames."""
-        grid, data = self.grid, self.data.select(window)
-        coefficients = (self.coefficients[window] / scale).float()
-        if not grid.whole:
-            fine = grid.unresolved(data.numbers).forward(grid.beyond(coefficients))
-            data = data.with_values(data.values.sub(fine, alpha=scale))
-        return data, grid.on_grid(coefficients)
 
     def _described(self, window: slice, scale: float) -> tuple[Units, Tensor, Tensor]:
         """A window's units, and its `Problem.spread` and `Problem.facts`."""

@@ -13,8 +13,9 @@ from dynghost.methods.gp import GaussianProcess, GaussianStream, frame_misfits
 from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.methods.unrolled.memory import Recall
 from dynghost.methods.unrolled.network import CORRECTED, Past, Stages
+from dynghost.methods.unrolled.newest import is_plain, newest_frame
 from dynghost.methods.unrolled.problem import Problem
-from dynghost.methods.unrolled.run import Run, at_least_if_thin
+from dynghost.methods.unrolled.run import Run, at_least_if_thin, deviations
 from dynghost.methods.unrolled.start import Start
 from dynghost.patterns.grids import enlarge
 from dynghost.patterns.schedule import TIMINGS
@@ -34,7 +35,8 @@ class NetworkStream(GaussianStream):
     ) -> None:
         super().__init__(method, timing)
         self.network, self.grid, self._scale = network, grid, 0.0
-        self._problems: dict[int, tuple[object, Problem, Tensor]] = {}
+        self._plain: Problem | None = None
+        self._bounded = False
 
     def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
         if renewed:
@@ -47,43 +49,76 @@ class NetworkStream(GaussianStream):
             return replace(super().newest(posterior, renewed), stand_in=("gp", self._needless))
         return self.mended(posterior)
 
+    def due(self) -> bool:
+        """While there are few frames, a fit waits until there are half as many again."""
+        return self._age >= (16 if len(self.recent) >= 16 else len(self.recent) // 3)
+
     def renew(self, run: Run, afresh: bool) -> None:
         """Take up a new fit."""
         if afresh or not 1 / _DRIFT < self._scale / run.scale < _DRIFT:
             self._past, self._scale = Past(len(self.network.refiners)), run.scale
+        # The follower knows neither fine layers, nor smears, nor detail beyond the grid.
+        self._follows = not (self.grid.sharp or run.posterior.fit.sequential or self._needless)
+        self._follows = self._follows and run.fine is None
+        self._bounded, self._plain = run.bounded, None
 
     def mended(self, posterior: Posterior) -> Estimate:
         """The network's answer for the last frame."""
         network, past, trusted = self.network, self._past, self._trusted
-        newest = Run(network, Start(self.grid, posterior, _LAST), self._scale)
-        past.hurried, guessed = self.hurried, None
+        past.hurried = self.hurried
+        if self._follows and network.can_follow(past):
+            with torch.inference_mode():
+                guessed = network.guess(problem := self._newest(posterior), past)
+                if followed := self.hurried or guessed.close:
+                    both = torch.cat(network.follow(problem, past, guessed))
+            if followed:
+                return self._estimate(posterior, both, self._scale)
+        start = Start(self.grid, posterior, slice(-min(len(past.finals) + 1, CORRECTED), None))
         with torch.inference_mode():
-            if network.can_follow(past) and not (self.grid.sharp or posterior.fit.sequential):
-                guessed = network.guess(problem := self._problem_of(newest.start), past)
-            if guessed and (self.hurried or guessed.close):
-                both = network.follow(problem, past, guessed)
-            else:
-                window = slice(-min(len(past.finals) + 1, CORRECTED), None)
-                both = network(self._problem_of(start := Start(self.grid, posterior, window)), past)
-                newest.start.coefficients = start.coefficients[-1:]
-                newest.start.spread = start.spread[-1:]
-        newest.coarse = torch.cat(both).to(self.grid.lit.device)
+            both = torch.cat(network(start.problem(_ALL, self._scale).to(network.device), past))
+        newest = Run(network, Start(self.grid, posterior, _LAST), self._scale)
+        newest.coarse = both.to(self.grid.lit.device)
+        newest.start.coefficients, newest.start.spread = start.coefficients[-1:], start.spread[-1:]
         return replace(
             self.method.checked(posterior, _LAST),
             frames=newest.pictures(),
             std=lambda: newest.std(trusted(), newest.coarse[1]),
         )
 
-    def _problem_of(self, start: Start) -> Problem:
-        """From one push to the next, the buckets' values are mostly all that changes."""
-        fit, length = start.posterior.fit, len(start.data)
-        key = fit, self._scale, start.posterior.data.layout
-        if length in self._problems and self._problems[length][0] == key and not fit.sequential:
-            _, last, start.spread = self._problems[length]
-            return start.like(last, self._scale).to(self.network.device)
-        problem = start.problem(_ALL, self._scale)
-        self._problems[length] = key, problem, start.spread
-        return problem.to(self.network.device)
+    def _newest(self, posterior: Posterior) -> Problem:
+        """The last frame's. Under one fit, little but the buckets' values changes."""
+        grid, scale, plain = self.grid, self._scale, is_plain(posterior)
+        if plain and self._plain:
+            values = (posterior.data.values[:, -1:] / (scale * grid.pattern_norm)).float()
+            start = newest_frame(grid, posterior, scale)[None]
+            return self._plain.with_frames(start, values)
+        problem = Start(grid, posterior, _LAST).problem(_ALL, scale).to(self.network.device)
+        self._plain = problem if plain else None
+        return problem
+
+    def _estimate(self, posterior: Posterior, both: Tensor, scale: float) -> Estimate:
+        """From the newest frame and the log of its error on the grid, (2, 1, h, w).
+
+        gp solves nothing unless a check is asked for.
+        """
+        (frames, errors), trusted = both.to(self.grid.lit.device), self._trusted
+        frames = enlarge(frames, self.grid.rig.shape).clamp(0, 1 if self._bounded else None)
+
+        def std() -> Tensor:
+            own = deviations(errors, scale, self.grid.rig.shape)
+            if not trusted():
+                return own.maximum(posterior.std(_LAST))
+            return at_least_if_thin(own, self.grid, lambda: posterior.std(_LAST))
+
+        return Estimate(
+            blacken(frames * scale, posterior.measured.values[0, _LAST]),
+            std,
+            lambda: frame_misfits(posterior, _LAST),
+            posterior.noise_std,
+            TIMINGS[posterior.fit.sequential],
+            lambda: self.method.checked(posterior, _LAST).doubts(),
+            posterior.fit.offset,
+        )
 
 
 class RememberingStream(NetworkStream):
@@ -92,7 +127,7 @@ class RememberingStream(NetworkStream):
     def due(self) -> bool:
         """A fit takes as long as several frames do, so it waits for four times as many."""
         if self._needless:
-            return super().due()
+            return GaussianStream.due(self)
         return self._age >= (1 if self._fitted == 1 else min(3 * self._fitted, _LONGEST_FIT))
 
     def renew(self, run: Run, afresh: bool) -> None:
@@ -104,28 +139,11 @@ class RememberingStream(NetworkStream):
             self._problem = run.start.following(run.scale)
 
     def mended(self, posterior: Posterior) -> Estimate:
-        newest, trusted, fit = posterior.data.select(_LAST), self._trusted, posterior.fit
+        newest = posterior.data.select(_LAST)
         if newest.seen.any() or not self._recall.swept:  # Or else the last picture stands.
             self._recall.hurried = self.hurried
             with torch.inference_mode():
                 problem = self._problem(newest).to(self.network.device)
                 frames, errors = self.network.live_memory(problem, self._recall)
-                self._found = torch.cat([frames.relu(), errors]).cpu(), self._scale
-        (frames, errors), scale = enlarge(self._found[0], self.grid.rig.shape), self._found[1]
-
-        def std() -> Tensor:
-            own = errors.exp() * abs(scale)
-            if not trusted():
-                return own.maximum(posterior.std(_LAST))
-            return at_least_if_thin(own, self.grid, lambda: posterior.std(_LAST))
-
-        # gp solves nothing unless a check is asked for.
-        return Estimate(
-            blacken(frames.relu() * scale, posterior.measured.values[0, _LAST]),
-            std,
-            lambda: frame_misfits(posterior, _LAST),
-            posterior.noise_std,
-            TIMINGS[fit.sequential],
-            lambda: self.method.checked(posterior, _LAST).doubts(),
-            fit.offset,
-        )
+                self._found = torch.cat([frames.relu(), errors]), self._scale
+        return self._estimate(posterior, *self._found)
