@@ -17,7 +17,7 @@ import dynghost
 from dynghost import InputError, Reconstructor
 from dynghost.detectors import Readings
 from dynghost.inference.windows import Fader, windows
-from dynghost.methods.base import Method
+from dynghost.methods.gp import GaussianProcess
 from dynghost.model.measurements import Measurements
 
 
@@ -171,14 +171,14 @@ def test_sequences_and_stills_go_together_in_batches(recording, monkeypatch, sti
 def test_an_interrupted_run_harms_no_earlier_result(long, command, monkeypatch, suffix, fault):
     long.save("r.h5")
     Path(f"out{suffix}").write_text("earlier")
-    solve = Method.several
+    solve = GaussianProcess.several
 
     def failing(method, sequences, timing):
         if sequences[0].first > 30:
             raise fault
         return solve(method, sequences, timing)
 
-    monkeypatch.setattr(Method, "several", failing)
+    monkeypatch.setattr(GaussianProcess, "several", failing)
     status, _, err = command("reconstruct", "r.h5", "--method", "gp", "-o", f"out{suffix}")
     assert (status != 0, err.count("\n") <= 1) == (True, True)
     assert sorted(file.name for file in Path().iterdir()) == [f"out{suffix}", "r.h5"]

@@ -29,7 +29,8 @@ def error(result, made):
     return dynghost.evaluate(result, made)["mse"]
 
 
-def test_shipped_models_are_small_and_cheap():
+def test_shipped_models_are_small_and_cheap(monkeypatch):
+    monkeypatch.setattr("dynghost.products._ONEDNN", False)  # The counter would not see its work.
     for name in models.SHIPPED:
         assert (
             Path(models.__file__).with_name("shipped") / f"{name}.safetensors"
