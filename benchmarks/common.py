@@ -57,15 +57,15 @@ def seconds(job: Callable, repeats: int = 1) -> float:
     return statistics.median(times)
 
 
-def process(*words: object) -> tuple[str, float, float]:
+def process(*words: object, env: Mapping[str, str] | None = None) -> tuple[str, float, float]:
     """A command's output, its seconds, and its peak memory in GB."""
     import psutil
 
     start, peak = time.perf_counter(), 0
-    with psutil.Popen([str(word) for word in words], stdout=subprocess.PIPE, text=True) as child:
+    with psutil.Popen(list(map(str, words)), stdout=subprocess.PIPE, text=True, env=env) as child:
         while child.poll() is None:
             peak = max(peak, child.memory_info().rss)
-            time.sleep(0.02)
+            time.sleep(0.005)
         taken, output = time.perf_counter() - start, child.stdout.read()
     if child.returncode:
         raise SystemExit(f"{words} failed")

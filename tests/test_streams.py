@@ -197,7 +197,7 @@ def test_an_interrupted_run_harms_no_earlier_result(long, command, monkeypatch, 
 def test_the_network_never_reads_from_its_device(spec):
     """Tensors on the meta device have no values, and refuse to mix with the CPU's."""
     method = Reconstructor(spec).method
-    method.move(torch.device("meta"))
+    method.network.to("meta")
     readings = Readings(method.schedule.forward(torch.rand(3, *method.schedule.shape)).double())
     timing = "sequential" if method.grid.scrambled else "frozen"
     run = method.run(method.fit(Measurements.of(readings, method.schedule), timing))
