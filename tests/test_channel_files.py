@@ -16,6 +16,7 @@ from scipy.io import loadmat, savemat
 
 import dynghost
 from dynghost import InputError, Recording, reconstruct, simulate
+from dynghost.files.arrays import read_array
 from dynghost.pipeline.reconstruction import read_inputs
 from dynghost.views.live.channel_lines import ChannelLineParser
 
@@ -283,6 +284,18 @@ def test_complex_text():
     Path("matlab.csv").write_text("\n".join(f"{z.real:g}{z.imag:+g}i" for z in buckets.ravel()))
     for name in ("numpy.txt", "matlab.csv"):
         np.testing.assert_allclose(reconstruct(name, SPEC, "pinv").frames, WAVE, atol=1e-4)
+
+
+def test_complex_text_in_blocks(monkeypatch):
+    monkeypatch.setattr("dynghost.files.complex_text._BLOCK", 30)
+    cells = {"1.5-2i": 1.5 - 2j, "(2+-3e1j)": 2 - 30j, "-4 + 5im": -4 + 5j, "7": 7, "NaN": np.nan}
+    lines = [f"{k};{cell}" + "\n# 1+2i" * (k % 3 == 0) for k, cell in enumerate([*cells] * 8)]
+    Path("z.csv").write_text("\n".join(["k;z", *lines]))
+    found = read_array("z.csv", "buckets", complex_too=True)
+    np.testing.assert_array_equal(found, np.c_[[*cells.values()] * 8])
+    Path("z.csv").write_text("\n".join(["k;z", *lines, "40"]))
+    with pytest.raises(InputError, match="line 56 is no row of 2"):
+        read_array("z.csv", "buckets", complex_too=True)
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """Many lines or cells at once. Those that differ only in their digits are read in the same way."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from dynghost.files.cells import is_lost, split_number
 from dynghost.files.variables import Array
+
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d:\d\d([.,]\d+)?|$")
 
 
 def shapes(texts: Sequence[str]) -> list[str]:
@@ -36,9 +38,26 @@ def read_cells(cells: Sequence[str], mark: str) -> tuple[Array, list[str | None]
     each, spans, units = shapes(cells), dict[str, slice](), dict[str, str | None]()
     grouping = set[str]()
     for shape in set(each):
-        digits, units[shape] = (not is_lost(shape) and split_number(shape)) or ("", None)
-        spans[shape] = slice(start := shape.index(digits), start + len(digits))
-        grouping.update(re.findall(r"[.,'’\s]", digits))
-    bare = "\n".join([cell[spans[shape]] or "nan" for cell, shape in zip(cells, each, strict=True)])
-    plain = bare.translate(str.maketrans(f"{mark}−", ".-", "".join(grouping - {mark})))
-    return np.array(plain.split("\n"), float), list(map(units.__getitem__, each))
+        number, units[shape] = (not is_lost(shape) and split_number(shape)) or ("", None)
+        spans[shape] = slice(start := shape.index(number), start + len(number))
+        grouping.update(re.findall(r"[.,'’\s]", number))
+    plain = str.maketrans(f"{mark}−", ".-", "".join(grouping - {mark}))
+    digits = [cell[spans[shape]] or "nan" for cell, shape in zip(cells, each, strict=True)]
+    return _floats(digits, plain), list(map(units.__getitem__, each))
+
+
+def seconds_of_day(cells: Sequence[str]) -> Array:
+    """The time of day in each stamp, or NaN.
+
+    >>> seconds_of_day(["2024-01-02 00:01:02,5", "later"])
+    array([62.5,  nan])
+    """
+    each = shapes(cells)
+    spans = {shape: slice(*next(_TIME_OF_DAY.finditer(shape)).span()) for shape in set(each)}
+    times = [cell[spans[shape]] or "0:0:nan" for cell, shape in zip(cells, each, strict=True)]
+    hours, minutes, seconds = _floats(times, str.maketrans(":,", "\n.")).reshape(-1, 3).T
+    return np.asarray(3600 * hours + 60 * minutes + seconds)
+
+
+def _floats(texts: Sequence[str], plain: Mapping[int, int | None]) -> Array:
+    return np.array("\n".join(texts).translate(plain).split("\n"), float)

@@ -34,7 +34,6 @@ _FAILED = re.compile(
     r"|fail(ed)?|lost|missing)( \w{1,3}|[ _#-]?\d+|:.*|!)?",
     re.IGNORECASE,
 )
-_TIME_OF_DAY = re.compile(r"(\d\d?):(\d\d):(\d\d(?:[.,]\d+)?)")
 _DATE = re.compile(r"\d{1,4}([-./])\d\d?\1\d|\d:\d\d")
 
 
@@ -98,14 +97,3 @@ def is_failure(cell: str) -> bool:
 def is_date(cell: str) -> bool:
     """True if it holds a date or a time of day."""
     return bool(_DATE.search(cell))
-
-
-def seconds_of_day(cell: str) -> float:
-    """The time of day in a stamp, or NaN.
-
-    >>> seconds_of_day("2024-01-02 00:01:02.5")
-    62.5
-    """
-    if not (match := _TIME_OF_DAY.search(cell)):
-        return float("nan")
-    return 3600 * int(match[1]) + 60 * int(match[2]) + float(match[3].replace(",", "."))

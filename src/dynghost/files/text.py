@@ -11,13 +11,12 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from dynghost.errors import InputError, choose
-from dynghost.files.alike import one_of_each, read_cells, shapes
+from dynghost.files.alike import one_of_each, read_cells, seconds_of_day, shapes
 from dynghost.files.cells import (
     is_failure,
     is_lost,
     is_number,
     is_unit,
-    seconds_of_day,
     split_number,
     split_unit,
     to_float,
@@ -240,11 +239,13 @@ class _Rows:
                 beside = {x: x.strip() * (k + 1 in grid.units or is_unit(x)) for x in set(after)}
                 units[bare] = list(map(beside.__getitem__, after))
             for unit in filter(None, dict.fromkeys(units)):
-                places = self._count + np.flatnonzero(units == unit).astype(np.int64)
+                places = self._count + np.flatnonzero(units == np.array(unit, object)).astype(
+                    np.int64
+                )
                 self.units[column, unit].frombytes(places.tobytes())
         self.values.frombytes(values.reshape(found.shape).T.tobytes())
         for k, seconds in self.stamps.items():
-            seconds.extend(map(seconds_of_day, table[k]))
+            seconds.frombytes(seconds_of_day(table[k].tolist()).tobytes())
 
     def _rows_among(self, lines: list[str], first: int) -> list[str]:
         """The lines that are rows. Only the first of each shape needs a close look."""

@@ -7,6 +7,8 @@ from dynghost.files.arrays import Array
 from dynghost.recordings.edges import mended
 
 EDGES = ("rising", "falling", "both", "high", "low")
+_SAMPLE = 2**19
+"""Of a trigger's samples, about so many show its two levels."""
 Spans = tuple[Array, Array]
 """The first sample of each bucket, and the one after its last."""
 
@@ -136,7 +138,9 @@ def average(trace: Array, spans: Spans, skip: float) -> Array:
 
 def _levels(trigger: Array) -> Array:
     """True where it is high, with hysteresis so that noise and ringing make no edges."""
-    least, low, high, most = np.nanquantile(trigger, [0, 0.001, 0.999, 1])
+    least, most = np.nanmin(trigger), np.nanmax(trigger)
+    known = trigger[~np.isnan(trigger)] if np.isnan(trigger).any() else trigger
+    low, high = np.quantile(known[:: len(known) // _SAMPLE | 1], [0.001, 0.999])
     if high - low < 0.3 * (most - least):  # Very short pulses.
         low, high = least, most
     above, below = trigger > low + 0.65 * (high - low), trigger < low + 0.35 * (high - low)

@@ -21,10 +21,10 @@ from dynghost.files.tags.sheets import MOST_COLUMNS, Sheet, unit_of
 from dynghost.files.text import Layout, encoding_of, find_layouts
 from dynghost.files.variables import Array, Hints
 
-_HEAD, _BLOCK = 2**16, 2**22
+_HEAD, _BLOCK = 2**16, 2**20
 """The characters that show the layout, and those that are parsed at once."""
 _FEW_LINES = 64
-_IN_MEMORY = 2**26
+_IN_MEMORY = 2**23
 _WORD = "U24"
 _WALL_CLOCK = re.compile(r"\d[-:/.]\d+[-:/.]\d")
 """The computer's date or time, whose few values would look like channels."""
