@@ -16,7 +16,7 @@ from dynghost.patterns import Fast, Schedule
 
 Prepared = TypeVar("Prepared")
 
-_CHUNK = 2**24
+_CHUNK = 2**22
 """Pixels worked on at a time."""
 
 
