@@ -12,7 +12,8 @@ from dynghost.methods.catalogue import SOLVERS
 from dynghost.methods.solvers.base import Options, Task
 from dynghost.methods.solvers.bases import BASES, _daubechies
 from dynghost.methods.solvers.data_term import DataTerm
-from dynghost.methods.solvers.variation import Weights, minimise
+from dynghost.methods.solvers.smoothing import smoother
+from dynghost.methods.solvers.variation import Descent, Weights
 from dynghost.model.measurements import Measurements
 from dynghost.patterns import load_patterns
 
@@ -174,9 +175,26 @@ def test_tv3d_of_a_complete_set_is_scikit_images_denoising():
     noisy = np.random.default_rng(0).normal(np.tri(16), 0.2)
     spec = "hadamard:size=16"
     buckets = (dynghost.make_patterns(spec) * noisy).sum((1, 2), dtype=float)[None]
-    ours, _ = minimise(data_term(spec, buckets), Weights(0.15), torch.zeros(16, 16), 300)
+    ours = Descent(data_term(spec, buckets), torch.zeros(16, 16)).run(Weights(0.15), 300)
     theirs = denoise_tv_chambolle(noisy, 0.15, eps=1e-9, max_num_iter=2000)
     np.testing.assert_allclose(ours[0], theirs, atol=5e-3)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 7), (35, 2, 5), (2, 50, 3), (3, 4, 41)])
+def test_tv3ds_smoothing_is_just_under_the_exact_inverse(shape):
+    """More than that inverse, in any direction, could make the iterations diverge."""
+    size, exact = np.prod(shape), np.ones((1, 1))
+    for side in shape:
+        differences = np.diff(np.eye(side), axis=0)
+        exact = np.kron(exact, np.eye(side) + differences.T @ differences)
+    values, out = torch.empty(2, *shape)
+    smooth = smoother((1.0, 1.0, 1.0), 1, values, out)
+    rows = []
+    for unit in torch.eye(size):
+        values.copy_(unit.view(shape))
+        rows.append(smooth().clone())
+    ratios = np.linalg.eigvals(torch.stack(rows).flatten(1).numpy() @ exact).real
+    assert 0.85 < ratios.min() <= ratios.max() < 1 + 1e-5
 
 
 def test_tv3d_data_step_is_weighted_least_squares_with_a_free_drift():
@@ -185,8 +203,9 @@ def test_tv3d_data_step_is_weighted_least_squares_with_a_free_drift():
     variance, buckets[0, 3] = rng.uniform(0.5, 2, (1, 24)), np.nan
     term = data_term(patterns, buckets, torch.from_numpy(variance), slow=3)
     dual, pull = term.zeros(), torch.zeros(1, 5, 6)
-    for _ in range(30):
-        term.closest(torch.tensor(start).float().view(1, 5, 6), dual, pull, 0.3)
+    ascend = term.ascent(dual, pull, 0.3, 1.0)
+    for _ in range(100):
+        ascend(torch.tensor(start).float().view(1, 5, 6) - pull)
 
     seen = ~np.isnan(buckets[0])
     weights = (term.noise / np.sqrt(variance[0]))[seen]
@@ -195,7 +214,7 @@ def test_tv3d_data_step_is_weighted_least_squares_with_a_free_drift():
     a = patterns.reshape(24, 30)[seen]
     system = np.r_[np.c_[a, drift] * weights[:, None], 0.3**0.5 * np.eye(30, 32)]
     target = np.r_[weights * (buckets[0, seen] - a @ start), np.zeros(30)]
-    np.testing.assert_allclose(pull.ravel(), np.linalg.lstsq(system, target)[0][:30], atol=1e-3)
+    np.testing.assert_allclose(-pull.ravel(), np.linalg.lstsq(system, target)[0][:30], atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -232,7 +251,7 @@ def test_tv3d_finds_the_timing(timing, square):
 def test_tv3d_goes_in_parts_through_more_patterns_than_it_holds(square, monkeypatch):
     monkeypatch.setattr("dynghost.methods.solvers.tv3d._PATTERN_VALUES", 1)
     monkeypatch.setattr("dynghost.methods.solvers.tv3d._TRIAL_FRAMES", 8)
-    monkeypatch.setattr("dynghost.methods.solvers.tv3d._MOST_FOLDS", 1)
+    monkeypatch.setattr("dynghost.methods.solvers.tuning._MOST_FOLDS", 1)
     made = dynghost.simulate(square, "random:size=16,count=128,sets=12")
     assert error(tv3d(made).frames, square) < 0.05
 

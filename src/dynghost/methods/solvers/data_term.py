@@ -7,7 +7,9 @@ the scene. Its course within the frame is the drift: a few slow cosines that are
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -17,9 +19,11 @@ from dynghost.model.measurements import Measurements
 from dynghost.patterns import Dense, Fast, Operator
 from dynghost.patterns.grids import cosines
 
-_STEPS, _TOLERANCE = 40, 0.15
-"""Of conjugate gradients. Each solve goes on from the last, so it can be rough; but with 8 steps,
-ADMM swung about under more speckles than pixels."""
+Metric = Callable[[Tensor], tuple[Tensor, float]]
+"""From a residual r (T, M) to S r and r · S r, for a symmetric S."""
+
+_LONGEST = 1.3
+"""A step over the shortest one so far. Longer ones make the strongest patterns swing."""
 _FLOOR = 1e-3
 """Keeps the preconditioner finite for a blank pattern."""
 
@@ -45,69 +49,106 @@ class DataTerm:
         used, numbers = data.numbers.unique(return_inverse=True)
         operator, self._common = _centred(operator.subset(used))
         self.exposure = exposure = Exposure(operator, numbers, data, int(sequential))
+        exposure.move(data.values.device)  # For single precision.
         self.shape, self._held = (len(exposure.knots), *operator.shape), held & data.seen
-        self._steps = 1 if operator.orthogonal else _STEPS
         norms = operator.energies(torch.ones(operator.shape, dtype=torch.float64))[numbers]
-        unit = float(norms.mean() + 1e-6 * self._common.square().sum()) or 1.0
+        shared = 0 if self._common is None else dot(self._common, self._common)
+        unit = float(norms.mean()) + 1e-6 * shared or 1.0
         self.noise = None if data.noise is None else math.sqrt(data.noise / unit)
         self._every = (data.seen / (unit * data.weights.clamp(min=1e-3)).sqrt()).float()
         self._weights, self._values = self._every * ~held, data.values[0].nan_to_num().float()
 
-        self._slow = cosines(data.count, slow).T.float() * self._every[..., None]
-        self._fit = torch.linalg.pinv(self._slow * ~held[..., None], rtol=1e-3)
+        self._slow = cosines(data.count, slow).float() * self._every[:, None]
         self._mean = self._weights / self._weights.norm(dim=1, keepdim=True).clamp(min=1e-30)
         late = data.delays.abs().clamp(max=1) * sequential
         self._norms = (norms * (1 - 2 * late * (1 - late))).float() * self._every.square()
-        means = self._adjoint(self._mean)[exposure.frames]
+        means = self.adjoint(self._mean)[exposure.frames]
         self._mean_norm = means.square().sum((1, 2))[:, None]
+        self._target = self._weights * self._values
 
-    def closest(self, scene: Tensor, dual: Tensor, pull: Tensor, slack: float) -> None:
-        """Find argmin ½ ‖A x + drift − b‖² + ½ slack ‖x − scene‖², as scene + Aᵀ y.
+    def metric(self, slack: float) -> Metric:
+        """About (A Aᵀ + slack)⁻¹, for duals that are orthogonal to the drift.
 
-        Conjugate gradients on (A Aᵀ + slack) y = b − A scene improve `dual`, y (T, M), and `pull`,
-        Aᵀ y, in place, and `scene` is used up. For orthogonal patterns one step all but solves it.
+        It takes the level of each frame and the rest of its buckets each as if they were alone.
         """
-        residual = self._weights * (self._values - self._forward(scene.add_(pull))) - slack * dual
-        direction, before, start = torch.zeros_like(dual), math.inf, 0.0
-        for left in reversed(range(self._steps)):
-            # y stays orthogonal to the drift, whose rounding error would swamp a small residual.
-            mean = (residual * self._mean).sum(1, keepdim=True) * self._mean
-            fast = self._fast(residual) * ~self._held
-            residual = fast + mean
-            smoothed = self._fast(fast / (self._norms + slack + _FLOOR)) * ~self._held
-            smoothed += mean / (self._mean_norm + slack + _FLOOR)
-            size = float((smoothed * residual).sum())
-            if size <= _TOLERANCE**2 * (start := start or size) or size < 1e-30:
-                return
-            direction, before = smoothed + size / before * direction, size
-            image = self._adjoint(direction)
-            curvature = image.flatten() @ image.flatten() + slack * direction.square().sum()
-            step = size / float(curvature)
-            dual.add_(direction, alpha=step)
-            pull.add_(image, alpha=step)
-            if left:
-                residual -= step * (self._weights * self._forward(image) + slack * direction)
+        gains = (self._norms + (slack + _FLOOR)).rsqrt_().mul_(self._weights > 0)[:, None]
+        slow = (self._slow * gains).double()
+        gram = slow @ slow.mT
+        gram.diagonal(0, 1, 2).add_(1e-9 * gram[:, 0, :1] + 1e-30)
+        axes = torch.linalg.solve_triangular(torch.linalg.cholesky(gram), slow, upper=False).float()
+        mean = (self._mean * (self._mean_norm + (slack + _FLOOR)).rsqrt_())[:, None]
+        axes_t, mean_t = axes.mT, mean.mT
+
+        def apply(residual: Tensor) -> tuple[Tensor, float]:
+            rows = residual.unsqueeze(1)
+            fast, level = rows * gains, torch.bmm(rows, mean_t)
+            fast.baddbmm_(torch.bmm(fast, axes_t), axes, alpha=-1)
+            # Not the result times the residual: the drift's rounding error would swamp that.
+            size = dot(fast, fast) + dot(level, level)
+            return fast.mul_(gains).addcmul_(level, mean).squeeze(1), size
+
+        return apply
+
+    def ascent(
+        self, dual: Tensor, pull: Tensor, slack: float, share: float
+    ) -> Callable[[Tensor], None]:
+        """A function of the scene x that moves `dual`, y (T, M), and keeps `pull` at Aᵀ y.
+
+        y gains `share` times δ, where (A Aᵀ + slack) δ = A x − b − slack y. One preconditioned
+        step of steepest descent stands for δ: it is all but exact for orthogonal patterns, and for
+        others the next call makes up for what it misses.
+        """
+        metric, shortest = self.metric(slack), math.inf
+
+        def ascend(scene: Tensor) -> None:
+            nonlocal shortest
+            direction, size = metric(self.forward(scene).sub_(self._target).sub_(dual, alpha=slack))
+            if size > 1e-30:
+                image = self.adjoint(direction)
+                step = size / (dot(image, image) + slack * dot(direction, direction))
+                shortest = min(shortest, step)
+                step = share * min(step, _LONGEST * shortest)
+                dual.add_(direction, alpha=step)
+                pull.add_(image, alpha=step)
+
+        return ascend
 
     def zeros(self) -> Tensor:
         return torch.zeros_like(self._values)
 
+    def residual(self, scene: Tensor) -> Tensor:
+        return self._target - self.forward(scene)
+
     def errors(self, scene: Tensor) -> Tensor:
         """Of the held-out buckets, as a scene and the others' drift predict them."""
-        return self._fast(self._every * (self._values - self._forward(scene)))[self._held]
+        left = self._every * (self._values - self._buckets(scene))
+        return (left - (left[:, None] @ self._fit @ self._slow)[:, 0])[self._held]
 
-    def _forward(self, scene: Tensor) -> Tensor:
-        level = scene[self.exposure.frames].flatten(1) @ self._common.flatten()
-        return self.exposure.forward(scene[None])[0] + level[:, None]
+    def forward(self, scene: Tensor) -> Tensor:
+        """A x, weighted: (K, h, w) → (T, M)."""
+        return self._buckets(scene).mul_(self._weights)
 
-    def _adjoint(self, dual: Tensor) -> Tensor:
+    def adjoint(self, dual: Tensor) -> Tensor:
         buckets = dual * self._weights
         scene = self.exposure.adjoint(buckets[None])[0]
-        scene[self.exposure.frames].addcmul_(buckets.sum(1)[:, None, None], self._common)
+        if self._common is not None:
+            scene[self.exposure.frames].addcmul_(buckets.sum(1).view(-1, 1, 1), self._common)
         return scene
 
-    def _fast(self, buckets: Tensor) -> Tensor:
-        """Less their slow part."""
-        return buckets - (self._slow @ (self._fit @ buckets[..., None]))[..., 0]
+    def _buckets(self, scene: Tensor) -> Tensor:
+        buckets = self.exposure.forward(scene[None])[0]
+        if self._common is None:
+            return buckets
+        return buckets.add_(scene[self.exposure.frames].flatten(1) @ self._common.view(-1, 1))
+
+    @cached_property
+    def _fit(self) -> Tensor:
+        """From the buckets that aren't held out to the drift's cosines, (T, M, slow)."""
+        return torch.linalg.pinv(self._slow * ~self._held[:, None], rtol=1e-3)
+
+
+def dot(a: Tensor, b: Tensor) -> float:
+    return float(torch.dot(a.reshape(-1), b.reshape(-1)))
 
 
 def slow_cosines(data: Measurements) -> int:
@@ -130,10 +171,10 @@ def slow_cosines(data: Measurements) -> int:
     return min(1 + 3 * int(strong.cumprod(0).sum()), most)
 
 
-def _centred(operator: Operator) -> tuple[Operator, Tensor]:
-    """The patterns less their common part, and that part (H, W)."""
+def _centred(operator: Operator) -> tuple[Operator, Tensor | None]:
+    """The patterns less their common part, and that part (H, W) if there is one."""
     if isinstance(operator, Fast):
-        common = torch.zeros(operator.shape) if operator.background is None else operator.background
-        return replace(operator, background=None), common.float()
+        common = None if operator.background is None else operator.background.float().contiguous()
+        return replace(operator, background=None), common
     common = operator.patterns.mean(0)
     return Dense(operator.patterns - common), common

@@ -1,15 +1,19 @@
-"""ADMM for  min ‖A x − b‖² / 2μ + Σ |∇x| + Σ α |∂ₜx| + Σ β |∇∂ₜx|,  in Douglas–Rachford form.
+"""ADMM for  min ‖A x − b‖² / 2μ + Σ |∇x| + Σ α |∂ₜx| + Σ β |∇∂ₜx|,  in primal–dual form.
 
-Each term keeps a state s, its own copy of D x for its differences D. An iteration reflects every
-s in its term's proximal point z, finds the x whose differences are nearest to all 2 z − s, and
-adds D x − z to s. A 3-D cosine transform makes that middle step diagonal.
+Each term has a dual y, of the shape of its differences D x. An iteration adds ρ times the first
+differences to their y, or ρ² times the second, and cuts y back to its term's weight. The scene then
+moves by −P⁻¹ Σ Dᵀ y, with P = (1 + ρ Lₜ)(1 + ρ Lᵥ)(1 + ρ Lₕ) for the Laplacians L along the axes.
+Plain ADMM's P lacks the products of Lᵥ and Lₕ. A larger one is safe (Chambolle and Pock, 2011), and
+this one's inverse is a short filter along each axis.
 
 α and β are inverse to the local size of their terms, so that the still parts of a scene gather
-the buckets of many frames, and the moving parts don't. The numbers here were chosen by the PSNR
-after 40 iterations on the validation clip and on `mixed` scenes, under four kinds of pattern.
+the buckets of many frames, and the moving parts don't. The numbers here were chosen by the MSE on
+validation scenes, under seven kinds of pattern.
 """
 
+import copy
 import math
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,22 +22,28 @@ from torch import Tensor
 from torch.nn import functional
 
 from dynghost import progress
-from dynghost.methods.solvers.data_term import DataTerm
-from dynghost.patterns.grids import cosines
+from dynghost.methods.solvers.data_term import DataTerm, dot
+from dynghost.methods.solvers.smoothing import local_mean, smoother
 
 _CHANGE, _MOVING_EDGE = (0.8, 0.1), (1.7, 0.2)
 """α and β are a / (ε + their term's local size over the mean gradient), with these (a, ε)."""
-_THRESHOLD = 0.2
-"""By how much a gradient shrinks in a step, over the scene's contrast."""
-_DATA, _BOUNDS = 1.0, 0.01
-"""What the copies for the buckets and for the sign count in the middle step. The others count 1."""
+_PACE, _MOST_SLACK = 0.11, 5.0
+"""The cost is scaled, which sets the length of the steps and not the minimum. The scale is this
+share of √(contrast · height of the edges), so that a point of light grows quickly too; but no less
+than μ over the second number, or the buckets would hardly pull."""
+_RATE, _BOUNDS = 0.4, 0.05
+"""ρ, and the step of the dual for the sign. Smooth scenes like more ρ, and points less."""
 _FIRST_GUESS = 0.01
 """μ over the contrast, while it is unknown. With none, the weakest patterns would amplify noise."""
 _RELAXATION = 1.8
-_BLUR, _SKETCH_STEPS, _SKETCH_SLACK = 8, 3, 0.03
+_BLUR, _BLUR_IN_TIME, _SKETCH_STEPS, _SKETCH_SLACK = 8, 0.7, 3, 0.03
 """The first sketch reaches squared frequencies of `_BLUR` times the buckets a pixel."""
-_ROUND = 5
-"""Iterations between updates of α and β. The first round also finds the contrast."""
+_ROUNDS = 2, 3, 5, 5, 5, 10
+"""Iterations from one renewal of the weights to the next. The last repeats."""
+_SWING = 6
+"""Rounds in which a few points of light swing about their minimum, and hardly settle."""
+_EVEN_ROUNDS = 2
+"""In these, α and β are the same everywhere."""
 
 
 class Weights(NamedTuple):
@@ -44,116 +54,178 @@ class Weights(NamedTuple):
     sign: int = 0
 
 
-def minimise(term: DataTerm, weights: Weights, dark: Tensor, steps: int) -> tuple[Tensor, float]:
-    """The scene (K, h, w), and the RMS of its last step over its contrast.
+class _Limits(NamedTuple):
+    """How far each dual may go in one round."""
 
-    `dark` (h, w) weighs a further term Σ dark · |x|, which holds the pixels that get no light.
+    edges: float
+    moving: Tensor
+    changes: tuple[Tensor, Tensor]
+    pixels: tuple[Tensor | None, Tensor | None]
+
+
+class Descent:
+    """The way to the minimum, which can be taken up again under other weights.
+
     All work is in place: on large scenes, fresh memory costs more than the arithmetic.
+
+    Args:
+        term: The buckets.
+        dark: (h, w). It weighs a further term Σ dark · |x|, which holds pixels that get no light.
+
+    Attributes:
+        moved: The RMS of the scene's last step, over its contrast.
     """
-    shape, some = term.shape, slice(None, None, term.shape[0] // 8 + 1)
-    bases = [cosines(n, n).float() for n in shape]
-    time, down, across = (2 - 2 * torch.cos(torch.arange(n) * math.pi / n) for n in shape)
-    gains = 1 / (_DATA + _BOUNDS - 1 + (1 + time[:, None, None]) * (1 + down[:, None] + across))
-    scene, total, spare, fitted, pull, bounded = torch.zeros(6, *shape)
-    edges, slopes = torch.zeros(2, 2, *shape)
-    changes, moving, work = torch.zeros(5, shape[0] - 1, *shape[1:]).split([1, 2, 2])
-    low, high = -dark / _BOUNDS, dark / _BOUNDS
-    dual, moved = term.zeros(), 0.0
-    alpha, beta = (torch.tensor(weights.time * a / (1 + e)) for a, e in (_CHANGE, _MOVING_EDGE))
-    filled = dual.numel() / scene.numel()
-    blur = (1 + (down[:, None] + across) / (_BLUR * filled)) ** -2 / (1 + 2 * time[:, None, None])
-    _sketch(term, scene, lambda image: _filter(image, blur, bases, spare, total))
-    for step in range(steps):
-        progress.report(step / steps)
-        torch.sub(scene[:, 1:], scene[:, :-1], out=slopes[0, :, :-1])
-        torch.sub(scene[..., 1:], scene[..., :-1], out=slopes[1, :, :, :-1])
-        torch.sub(slopes[:, 1:], slopes[:, :-1], out=work)
-        torch.sub(scene[1:], scene[:-1], out=spare[1:])
-        states = fitted, bounded, edges, moving, changes
-        for state, new in zip(states, (scene, scene, slopes, work, spare[1:]), strict=True):
-            state.add_(new, alpha=_RELAXATION if step else 1)
 
-        if step < _ROUND:
-            seen = scene[some].flatten(1)
+    def __init__(self, term: DataTerm, dark: Tensor) -> None:
+        self.term, self.dark, self.moved = term, dark, math.inf
+        # The scene, and the duals of its pixels and its two slopes.
+        self._frames = dark.new_zeros(4, *term.shape)
+        # The duals of their changes in time, between two frames of zeros.
+        self._changes = dark.new_zeros(3, term.shape[0] + 1, *term.shape[1:])
+        self._dual, self._scale, self._rounds = term.zeros(), 1.0, 0
+        self._some = slice(None, None, term.shape[0] // 8 + 1)
+        _sketch(term, self._frames[0])
+
+    def branch(self, term: DataTerm) -> "Descent":
+        """A copy that goes on under `term`, which may have more frames at both ends."""
+        other, length = copy.copy(self), self.term.shape[0]
+        margin = (term.shape[0] - length) // 2
+        other.term, other._dual = term, self._dual.clone()
+        other._frames = self._frames[:, torch.arange(-margin, length + margin).clamp(0, length - 1)]
+        other._changes = functional.pad(self._changes, (0, 0, 0, 0, margin, margin))
+        return other
+
+    def run(self, weights: Weights, steps: int, settled: float = 0.0) -> Tensor:
+        """The scene (K, h, w), that many iterations on, or once it has `moved` under `settled`."""
+        scene, room, done = self._frames[0], self._frames.new_zeros(7, *self.term.shape), 0
+        ahead, pull = room[0].copy_(scene), self.term.adjoint(self._dual)
+        iterate, last = self._iteration(room, pull), deque[Tensor](maxlen=_SWING)
+        while done < steps:
+            progress.report(done / steps)
+            length = _ROUNDS[min(self._rounds, len(_ROUNDS) - 1)]
+            length = length if steps - done >= 1.5 * length else steps - done
+            seen = scene[self._some].flatten(1)
             contrast = float(seen.std(1, False).mean() + 0.01 * seen.abs().mean()) + 1e-12
-            threshold = _THRESHOLD * contrast
-        if step % _ROUND == 0 and 0 < step <= steps - _ROUND and shape[0] > 1:
-            usual = float(slopes[:, some].abs().mean()) + 1e-3 * contrast
-            alpha = _reweigh(spare[1:].abs_(), usual, weights.time, *_CHANGE)
-            beta = _reweigh(work.abs_()[0].lerp_(work[1], 0.5), usual, weights.time, *_MOVING_EDGE)
+            limits, slack = self._renew(weights, contrast, room, pull)
+            ascend = self.term.ascent(self._dual, pull, slack, _RELAXATION)
+            with torch.inference_mode():  # Its operations start sooner, which small scenes feel.
+                for _ in range(length):
+                    ascend(ahead)
+                    way = iterate(limits)
+            self._rounds, done = self._rounds + 1, done + length
+            self.moved = float(way[self._some].square().mean().sqrt()) / max(contrast, self._scale)
+            if done > _SWING * _ROUNDS[-1]:
+                last.append(scene.clone())
+            if self.moved < settled and self._rounds >= len(_ROUNDS):
+                break
+        if len(last) == _SWING and _swings(path := torch.stack(list(last))):
+            return path.mean(0)
+        # The relaxed scene has overshot.
+        return scene.lerp(ahead, (1 - _RELAXATION) / (2 - _RELAXATION))
 
+    def _renew(
+        self, weights: Weights, contrast: float, room: Tensor, pull: Tensor
+    ) -> tuple[_Limits, float]:
+        """The limits that suit the scene as it is now, and the slack of the buckets."""
+        scene, slopes, work, gaps = self._frames[0], room[3:5], room[5:, 1:], room[2, 1:]
+        torch.sub(*_ends(scene, 1), out=slopes[0, :, :-1])
+        torch.sub(*_ends(scene, 2), out=slopes[1, :, :, :-1])
+        sizes = slopes[:, self._some].abs()
+        usual = float(sizes.mean()) + 1e-3 * contrast
+        height = dot(sizes, sizes) / (usual * sizes.numel()) + 0.01 * contrast
         space = _FIRST_GUESS * contrast if weights.space is None else weights.space
-        slack = _DATA * space / threshold
-        term.closest(total.copy_(fitted), dual, pull, slack)
-        torch.add(fitted, pull, alpha=2, out=total).mul_(_DATA)
-        fitted.mul_(1 - _RELAXATION).sub_(pull, alpha=_RELAXATION)
-        least = None if weights.sign > 0 else low * threshold
-        torch.clamp(bounded, least, None if weights.sign < 0 else high * threshold, out=spare)
-        total.add_(bounded, alpha=_BOUNDS).sub_(spare, alpha=2 * _BOUNDS)
-        bounded.lerp_(spare, _RELAXATION)
-        _reflect(edges, threshold, 1.0, slopes, spare)
-        _spread(_reflect(moving, threshold, beta, work, spare[1:]), 1, slopes)
-        _spread(_reflect(changes, threshold, alpha, work[:1], spare[1:])[0], 0, total)
-        _spread(slopes[0, :, :-1], 1, total)
-        _spread(slopes[1, :, :, :-1], 2, total)
+        scale = max(_PACE * math.sqrt(contrast * height), space / _MOST_SLACK)
+        for duals in (self._frames[1:], self._changes, self._dual, pull):
+            duals.mul_(scale / self._scale)
+        self._scale, factor = scale, weights.time * scale
 
-        before = scene[some].clone()
-        _filter(total, gains, bases, spare, scene)
-        scene, total = total, scene
-        moved = float((scene[some] - before).square().mean().sqrt()) / contrast
-    return scene.clone(), moved
+        if self._rounds < _EVEN_ROUNDS or len(scene) == 1:
+            even = (factor * a / (1 + floor) for a, floor in (_CHANGE, _MOVING_EDGE))
+            alpha, beta = map(scene.new_tensor, even)
+        else:
+            alpha = _reweigh(torch.sub(*_ends(scene, 0), out=gaps).abs_(), usual, factor, *_CHANGE)
+            torch.sub(*_ends(slopes, 1), out=work).abs_()
+            beta = _reweigh(work[0].lerp_(work[1], 0.5), usual, factor, *_MOVING_EDGE)
+        dark = self.dark * (scale / _BOUNDS)
+        pixels = None if weights.sign > 0 else -dark, None if weights.sign < 0 else dark
+        return _Limits(scale, beta, (-alpha, alpha), pixels), space / scale
+
+    def _iteration(self, room: Tensor, pull: Tensor) -> Callable[[_Limits], Tensor]:
+        """All of one but the buckets' part, with its views made once. It gives the scene's step.
+
+        The duals see `room[0]`, the scene twice as far along that step.
+        """
+        scene, pixels, edges = self._frames[0], self._frames[1], self._frames[2:]
+        changes, moving = self._changes[0, 1:-1], self._changes[1:, 1:-1]
+        (ahead, total, spare), slopes, work = room[:3], room[3:5], room[5:, 1:]
+        gaps, parts = spare[1:], (slopes[0, :, :-1], slopes[1, :, :, :-1])
+        in_time, *in_space = (_ends(ahead, axis) for axis in range(3))
+        slopes_in_time, totals = _ends(slopes, 1), (_ends(total, 1), _ends(total, 2))
+        next_change, last_change = _ends(self._changes[0], 0)
+        next_moving, last_moving = _ends(self._changes[1:], 1)
+        solve = smoother([_RATE] * 3, 1, total, spare)
+
+        def iterate(limits: _Limits) -> Tensor:
+            pixels.lerp_(torch.add(pixels, ahead, out=spare).clamp_(*limits.pixels), _RELAXATION)
+            torch.add(pull, pixels, alpha=_BOUNDS, out=total)
+            for ends, part in zip(in_space, parts, strict=True):
+                torch.sub(*ends, out=part)
+            if len(gaps):
+                torch.add(changes, torch.sub(*in_time, out=gaps), alpha=_RATE, out=gaps)
+                changes.lerp_(gaps.clamp_(*limits.changes), _RELAXATION)
+                total.add_(last_change).sub_(next_change)
+                _cut(moving, torch.sub(*slopes_in_time, out=work), limits.moving, gaps, _RATE**2)
+            _cut(edges, slopes, limits.edges, spare, _RATE)
+            torch.add(edges, last_moving, out=slopes).sub_(next_moving)
+            for (later, earlier), part in zip(totals, parts, strict=True):
+                later.add_(part)
+                earlier.sub_(part)
+            way = solve()
+            torch.add(scene, way, alpha=-2 / (1 + _BOUNDS), out=ahead)
+            scene.sub_(way, alpha=_RELAXATION / (1 + _BOUNDS))
+            return way
+
+        return iterate
 
 
-def _reflect(
-    state: Tensor, threshold: float, weight: Tensor | float, out: Tensor, spare: Tensor
-) -> Tensor:
-    """2 z − s, for z the vectors s (parts, ...) shortened by threshold · weight. s loses its z."""
-    torch.addcmul(torch.tensor(1e-30), state[0], state[0], out=spare)
-    for part in state[1:]:
-        spare.addcmul_(part, part)
-    factor = spare.rsqrt_().mul_(weight).mul_(-2 * threshold).add_(1).clamp_(min=-1)
-    torch.mul(state, factor, out=out)
-    state.mul_(1 - _RELAXATION / 2).sub_(out, alpha=_RELAXATION / 2)
-    return out
+def _ends(values: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """Without the first along an axis, and without the last."""
+    count = values.shape[axis] - 1
+    return values.narrow(axis, 1, count), values.narrow(axis, 0, count)
 
 
-def _spread(differences: Tensor, axis: int, total: Tensor) -> None:
-    """Add the adjoint of taking differences along an axis."""
-    total.narrow(axis, 1, differences.shape[axis]).add_(differences)
-    total.narrow(axis, 0, differences.shape[axis]).sub_(differences)
+def _swings(scenes: Tensor) -> bool:
+    """True if they end nearer to their start than half the way that they went."""
+    steps = scenes.diff(dim=0).flatten(1)
+    return bool(2 * steps.sum(0).norm() < steps.norm(dim=1).sum())
 
 
-def _filter(scene: Tensor, gains: Tensor, bases: list[Tensor], *spare: Tensor) -> Tensor:
-    """Multiply a scene's cosine coefficients by `gains`, in place."""
-    for time, down, across in (bases, [basis.T for basis in bases]):
-        torch.matmul(down, torch.matmul(scene, across.T, out=spare[0]), out=spare[1])
-        torch.matmul(time, spare[1].flatten(1), out=scene.flatten(1))
-        if time is bases[0]:
-            scene.mul_(gains)
-    return scene
+def _cut(
+    dual: Tensor, differences: Tensor, weight: Tensor | float, spare: Tensor, rate: float
+) -> None:
+    """Add differences (2, ...) to their dual at this `rate`, and cut it to the length `weight`."""
+    down, across = torch.add(dual, differences, alpha=rate, out=differences)
+    torch.mul(down, down, out=spare).addcmul_(across, across).rsqrt_().mul_(weight).clamp_(max=1)
+    dual.lerp_(differences.mul_(spare), _RELAXATION)
 
 
-def _sketch(term: DataTerm, scene: Tensor, blur: Callable[[Tensor], Tensor]) -> None:
-    """Fit the coarse modes by steepest descent: under few buckets, ADMM would swing about them."""
-
-    def slope(at: Tensor) -> Tensor:
-        term.closest(at, term.zeros(), pull := torch.zeros_like(at), _SKETCH_SLACK)
-        return pull
-
-    scene += slope(scene.clone()).mean((1, 2), keepdim=True)
+def _sketch(term: DataTerm, scene: Tensor) -> None:
+    """Fit the levels, and then the coarse modes: under few buckets, ADMM would swing about them."""
+    strength, slope = scene.numel() / (_BLUR * term.zeros().numel()), torch.empty_like(scene)
+    blur = smoother((_BLUR_IN_TIME, strength, strength), 2, slope, torch.empty_like(scene))
+    metric = term.metric(_SKETCH_SLACK)
+    scene += term.adjoint(metric(term.residual(scene))[0]).mean((1, 2), keepdim=True)
+    residual = term.residual(scene)
     for _ in range(_SKETCH_STEPS):
-        here = slope(scene.clone())
-        way = blur(here.clone())
-        way -= way.mean((1, 2), keepdim=True)
-        gain, left = (float(pull.flatten() @ way.flatten()) for pull in (here, slope(scene + way)))
-        if gain > left:
-            scene.add_(way, alpha=gain / (gain - left))
+        slope.copy_(term.adjoint(even := metric(residual)[0]))
+        way = blur()
+        buckets = term.forward(way.sub_(way.mean((1, 2), keepdim=True)))
+        if (curvature := metric(buckets)[1]) > 1e-30:
+            length = dot(buckets, even) / curvature
+            scene.add_(way, alpha=length)
+            residual.sub_(buckets, alpha=length)
 
 
 def _reweigh(sizes: Tensor, usual: float, factor: float, gain: float, floor: float) -> Tensor:
-    """From the mean of `sizes` (K, h, w) over 5 frames and 12×12 pixels."""
-    block = min(4, *sizes.shape[1:])
-    coarse = functional.avg_pool2d(sizes, block, ceil_mode=True)
-    padded = functional.pad(coarse[None], (1, 1, 1, 1, 2, 2), "replicate")
-    weights = factor * gain / (floor + functional.avg_pool3d(padded, (5, 3, 3), 1) / usual)
-    return functional.interpolate(weights, sizes.shape[1:], mode="bilinear")[0]
+    near, enlarge = local_mean(sizes)
+    return enlarge(near.add_(floor * usual).reciprocal_().mul_(factor * gain * usual))
