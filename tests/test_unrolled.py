@@ -222,3 +222,9 @@ def test_thin_lines_are_not_taken_for_noise():
     truth = 0.1 + 0.8 * ((x + y) % 5 == 0)[None]
     found = dynghost.reconstruct(dynghost.simulate(truth, "random:size=16,count=190", snr=60))
     assert np.square(found.frames - truth).mean() < 0.2 * truth.var()
+
+
+def test_a_model_that_is_handed_in_stays_as_it_was(patterns):
+    model = dynghost.Model.load("digits")
+    dynghost.Reconstructor(patterns, model=model)
+    assert all(weights.requires_grad for weights in model.network.parameters())

@@ -86,7 +86,8 @@ class Model:
             with torch.device("meta"):
                 network = NETWORKS[method].build(header.pop("network"))
             # A shipped model may be stored in half precision, for its size.
-            tensors = {n: t.float() if t.dtype == torch.half else t for n, t in tensors.items()}
+            for name, tensor in tensors.items():
+                tensors[name] = tensor.float() if tensor.dtype == torch.half else tensor
             network.load_state_dict(tensors, assign=True)
             if not all(tensor.isfinite().all() for tensor in tensors.values()):
                 raise ValueError("it holds infinite or NaN weights")

@@ -72,7 +72,7 @@ def choose_method(
 
     def prepare(schedule: Schedule) -> Method:
         try:
-            return loaded.network.prepare(schedule)
+            return (loaded.network.prepare if loaded is model else loaded.network.become)(schedule)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
 

@@ -33,3 +33,7 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def prepare(self, schedule: Schedule) -> Method:
         """This network as a method for these patterns."""
+
+    def become(self, schedule: Schedule) -> Method:
+        """As `prepare`, for a network that has no other use, so that the method may change it."""
+        return self.prepare(schedule)

@@ -36,6 +36,9 @@ class Unrolled(Stages):
     name = "unrolled"
 
     def prepare(self, schedule: Schedule) -> Method:
+        return copy.deepcopy(self).become(schedule)
+
+    def become(self, schedule: Schedule) -> Method:
         return UnrolledMethod(schedule, self)
 
 
@@ -47,7 +50,7 @@ class UnrolledMethod(GaussianProcess):
 
     def __init__(self, schedule: Schedule, network: Stages) -> None:
         super().__init__(schedule, rough=True)
-        self.network = copy.deepcopy(network).eval()
+        self.network = network.eval()
         layers.fix(self.network)
         self.grid = network.sizes.grid(self.rig)
 
