@@ -1,6 +1,7 @@
 """`push`, and recordings that go through in chunks."""
 
 import gc
+import weakref
 from pathlib import Path
 
 import av
@@ -211,3 +212,16 @@ def test_cuda_gives_what_the_cpu_does(recording):
     buckets = recording.buckets[0]
     np.testing.assert_allclose(cuda(buckets).frames, cpu(buckets).frames, atol=0.02)
     np.testing.assert_allclose(pushed(cuda, buckets), pushed(cpu, buckets), atol=0.02)
+
+
+@pytest.mark.parametrize("method", ["gp", "unrolled"])
+def test_a_rig_is_freed_with_its_camera_and_waits_for_no_collection(recording, method):
+    gc.disable()
+    try:
+        camera = Reconstructor(recording.patterns, method)
+        assert camera(recording.buckets[0]).std is not None
+        rig = weakref.ref(camera.method.rig)
+        del camera
+        assert rig() is None
+    finally:
+        gc.enable()

@@ -41,6 +41,11 @@ class GaussianProcess(Method):
         super().__init__(schedule)
         self.rig = Rig(schedule, rough)
 
+    def __del__(self) -> None:
+        # What a rig keeps points back to it, and would wait for the garbage collector.
+        if rig := getattr(self, "rig", None):
+            rig.cache.trim(-1)
+
     def anticipate(self) -> None:
         """The eigenvectors under every likely prior, where that is quick."""
         rig, schedule = self.rig, self.schedule

@@ -262,7 +262,7 @@ class _Stack:
 
         step = _CHUNK // (self.sets * math.prod(self.size)) + 1
         if step >= self.count and not copy:
-            return np.require(binned(slice(0, self.count)), np.float32, "CAWE")
+            return np.require(binned(slice(0, self.count)), np.float32, ["C", "A", "W", "E"])
         patterns = np.empty((self.sets, self.count, *size), np.float32)
         for start in range(0, self.count, step):
             patterns[:, start : start + step] = binned(slice(start, min(start + step, self.count)))

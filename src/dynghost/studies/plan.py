@@ -155,6 +155,7 @@ def plan(
             points = list(_scores_by_budget(camera, schedule, detector, budgets, truth, seed))
             curves.append(Curve(name, family, count, points, _least_light(goal, points)))
             progress(1 / len(specs) / len(kinds))
+        del camera  # Before the next is prepared.
     curves.sort(key=lambda curve: (curve.least, -max(p[goal.score] for p in curve.points)))
     if output is not None:
         write(Path(output), goal, curves, truth[0, -1].numpy())
