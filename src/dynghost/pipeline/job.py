@@ -30,8 +30,8 @@ from dynghost.precision import single_precision
 from dynghost.recordings import Reconstruction
 from dynghost.recordings.repairs import Repair, with_repairs
 
-_PIXELS, _OVERLAP = 2**23, 8
-"""Of a chunk, and the frames over which one fades into the next."""
+_PIXELS, _FRAMES, _OVERLAP = 2**23, 256, 8
+"""The most in a chunk, and the frames over which one fades into the next."""
 _VALUES = 2**26
 """Of a chunk, in all its channels."""
 _BATCH_VALUES, _BATCH_FRAMES = 2**22, 256
@@ -89,7 +89,7 @@ class Job:
         self.planes, one = planes, shape[: len(shape) - len(planes.tail)]
         self.leading, self.size = one[:-2], one[-2:]
         self.dtype = np.dtype(np.complex64 if planes.is_complex else np.float32)
-        length = min(max(_PIXELS // math.prod(self.size), 4 * _OVERLAP), 1024)
+        length = min(max(_PIXELS // math.prod(self.size), 4 * _OVERLAP), _FRAMES)
         if planes.axis:
             length = min(length, max(_VALUES // math.prod(shape[-3:]), 4))
         length, overlap = (
