@@ -227,7 +227,8 @@ def harmless(options):
 def searching(options):
     yield "Faultless recording", "CPU seconds of the command", "With `--as-recorded`", "Added"
     cases = [(spec, frames) for spec in RIGS.values() for frames in (1, 16, 500)]
-    cases += [("hadamard:size=256,pairs=true", 1), ("hadamard:size=128,order=video", 64)]
+    cases += [(f"hadamard:size={size},pairs=true", 1) for size in (256, 512)]
+    cases.append(("hadamard:size=128,order=video", 64))
     for spec, frames in cases:
         made = dynghost.simulate("mixed", spec, snr=SNR, frames=frames, speed=0.2)
         with tempfile.TemporaryDirectory() as folder:
@@ -239,7 +240,12 @@ def searching(options):
                 for _ in range(options.repeats)
             ]
         ours, plain = map(statistics.median, zip(*times, strict=True))
-        yield f"`{spec}`, {frames} frames", f"{ours:.2f}", f"{plain:.2f}", f"{ours / plain - 1:.0%}"
+        yield (
+            f"`{spec}`, {frames} frame{'s' * (frames > 1)}",
+            f"{ours:.2f}",
+            f"{plain:.2f}",
+            f"{ours / plain - 1:.0%}",
+        )
 
 
 def cpu_seconds(words):

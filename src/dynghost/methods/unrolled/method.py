@@ -147,13 +147,15 @@ class UnrolledMethod(GaussianProcess):
             others = [variation(kept.data).frames] if shares.variation else []
             return rivals.mixture([own, plain, *others], shares)
 
-        # The cache has a fixed size, so a long recording doesn't keep this for all its frames.
+        # A long recording keeps this only for its latest frames.
         (frames, apart), key = mix(run, found.frames), ("disagreement", object())
-        self.rig.cache(key, lambda: apart)
+        with self.rig.cache.in_passing(True):
+            self.rig.cache(key, lambda: apart)
 
         def mixed_std() -> Tensor:
             assert std
-            apart = self.rig.cache(key, lambda: mix(self.run(kept.lean()))[1])
+            with self.rig.cache.in_passing(True):
+                apart = self.rig.cache(key, lambda: mix(self.run(kept.lean()))[1])
             return (std() * min(shares.left, 1)).hypot(apart)
 
         frames = blacken(frames, kept.measured.values[0])
