@@ -61,6 +61,7 @@ class Job:
         mender: What mended them. A `Reconstructor` that is given it mends them alike.
         times: Of the frames, (S, T), if the buckets had time stamps.
         progress: Is told of frames, or parts of one, as they are done.
+        observe: Is shown each run of frames (n, H, W) on its way to a file or a report.
 
     Example:
         >>> import dynghost
@@ -86,6 +87,7 @@ class Job:
         self.repairs: list[Repair] = []
         self.mender: Mender | None = None
         self.progress: Callable[[float], None] = lambda frames: None
+        self.observe: Callable[[Array], None] = lambda frames: None
         self.planes, one = planes, shape[: len(shape) - len(planes.tail)]
         self.leading, self.size = one[:-2], one[-2:]
         self.dtype = np.dtype(np.complex64 if planes.is_complex else np.float32)
@@ -120,6 +122,7 @@ class Job:
             makers[found.stand_in] += given - start
             if extras and self.times is not None:
                 chunk["times"] = self.times.ravel()[start:given]
+            self.observe(chunk["frames"])
             yield chunk
         self._conclude(makers)
 
