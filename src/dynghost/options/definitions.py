@@ -168,7 +168,7 @@ class SolverOptions(TypedDict, total=False):
         Option(Group.SOLVERS, "A factor on the weight that a solver finds for itself.", "X", "1"),
     ]
     iterations: Annotated[
-        int | None, Option(Group.SOLVERS, "A solver's steps.", "N", "200; for tv3d, 40 to 200")
+        int | None, Option(Group.SOLVERS, "A solver's steps.", "N", "80; for tv3d, up to 200")
     ]
 
 

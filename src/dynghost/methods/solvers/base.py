@@ -22,6 +22,7 @@ from dynghost.model.rig import Rig
 from dynghost.patterns import Schedule
 from dynghost.patterns.grids import enlarge
 
+_ITERATIONS = 80
 _BATCH = 2**17
 """Pixels solved for together: enough to share the patterns' traffic, few enough for the cache."""
 
@@ -88,7 +89,7 @@ class Solver(Framewise[Fidelity]):
         )
         if self.basis_name == "tv3d":
             raise InputError("only admm has tv3d; use --method admm, or --basis tv")
-        self.iterations = self.options.iterations or 200
+        self.iterations = self.options.iterations or _ITERATIONS
         self.check()
         self.rig = Rig(schedule)
         self.grid = self.rig.modes

@@ -23,8 +23,10 @@ _NOISY = {"dct": 0.6, "wavelet": 0.6, "tv": 0.4}
 """What noise adds to λ, against the largest coefficient that it would give alone."""
 _DARK = 6.0
 """d where there is no light, times the side of the grid."""
-_SETTLING = 0.6
-"""The share of the iterations over which λ falls."""
+_START, _SETTLING = 0.06, 0.5
+"""λ at first, against the largest coefficient, and the share of the iterations of its fall."""
+_ROUND = 3
+"""Iterations from one renewal of λ to the next."""
 _PULL = 0.03
 """1 over the longest step."""
 
@@ -42,29 +44,28 @@ class Proximal:
 
     def __init__(self, basis: Basis, penalty: str, nonnegative: bool, dark: Tensor) -> None:
         self.basis, self.penalty, self.nonnegative, self.dark = basis, penalty, nonnegative, dark
-        self._last: tuple[Tensor, Tensor, Tensor] | None = None
+        self._last: tuple[Tensor, Tensor] | None = None
 
     def __call__(self, frames: Tensor, weight: Tensor, steps: int) -> Tensor:
-        basis, rate = self.basis, 1 / self.basis.norm_squared
+        """The dual is held over λ, so that its limit is 1 whatever λ is."""
+        basis, rate = self.basis, 1 / self.basis.norm_squared / weight
         if self._last is None:
-            self._last = torch.zeros_like(basis.analyse(frames)), torch.zeros_like(frames), weight
-        dual, pull, before = self._last
-        dual, pull = dual.mul_(weight / before), pull.mul_((weight / before)[:, 0])
+            self._last = torch.zeros_like(basis.analyse(frames)), torch.zeros_like(frames)
+        (dual, pull), factor = self._last, -weight[:, 0]
         least = weight[:, 0] * self.dark
-        for _ in range(1 if basis.orthonormal else steps):
-            dual = dual.add_(basis.analyse(self._allowed(frames - pull, least)), alpha=rate)
-            if self.penalty == "l1":
-                dual *= weight / basis.sizes(dual).clamp_(min=weight)
-            else:
-                dual *= weight / (weight + rate)
-            pull = basis.synthesise(dual.mul_(basis.penalised) if basis.orthonormal else dual)
-        self._last = dual, pull, weight
-        return self._allowed(frames - pull, least)
-
-    def _allowed(self, frames: Tensor, least: Tensor) -> Tensor:
         if self.nonnegative:
-            return frames.sub_(least).relu_()
-        return frames - frames.clamp(-least, least)
+            frames = frames - least
+
+        def allowed(pull: Tensor) -> Tensor:
+            moved = torch.addcmul(frames, pull, factor)
+            return moved.relu_() if self.nonnegative else moved.sub_(moved.clamp(-least, least))
+
+        for _ in range(1 if basis.orthonormal else steps):
+            dual.addcmul_(basis.analyse(allowed(pull)), rate)
+            dual /= basis.sizes(dual).clamp_(min=1) if self.penalty == "l1" else 1 + rate
+            pull = basis.synthesise(dual.mul_(basis.penalised) if basis.orthonormal else dual)
+        self._last = dual, pull
+        return allowed(pull)
 
 
 class Convex(Solver):
@@ -87,17 +88,21 @@ class Convex(Solver):
         options, chance = self.options, self.chance(task)
         excess = task.target - task.fidelity.forward(self.flat(task))
         largest = self.largest(task.fidelity.adjoint(excess)).clamp(min=1e-4)
-        noise = task.noise
+        noise, weight = task.noise, largest
 
         def weights(iteration: int, residual: Tensor) -> Tensor:
-            nonlocal noise
+            nonlocal noise, weight
+            if iteration % _ROUND:
+                return weight
             progress = min(iteration / (_SETTLING * self.iterations), 1)
             if iteration < 0.9 * self.iterations:
                 noise = task.noise.minimum(1.4 * task.rms(residual))
             final = options.weight * (_QUIET * largest + _NOISY[self.basis_name] * chance * noise)
             if options.penalty == "l2":
-                return 3 * final / largest
-            return final.maximum(final**progress * (0.2 * largest) ** (1 - progress))
+                weight = 3 * final / largest
+            else:
+                weight = final.maximum(final**progress * (_START * largest) ** (1 - progress))
+            return weight
 
         return weights
 
@@ -113,7 +118,7 @@ class Fista(Convex):
         for iteration in range(self.iterations):
             share = max(2 / (iteration + 2), _PULL)
             residual = task.fidelity.forward(frames.lerp(leader, share)) - task.target
-            stepped = leader - task.fidelity.adjoint(residual / share)
+            stepped = task.fidelity.adjoint(residual / -share).add_(leader)
             leader = proximal(stepped, weights(iteration, residual) / share, 2)
             frames = frames.lerp(leader, share)
         return frames
@@ -123,13 +128,13 @@ class Admm(Convex):
     """Boyd et al. (2011), over-relaxed, on the split x = z: x fits the buckets and z is sparse."""
 
     def descend(self, task: Task, proximal: Proximal, weights: Weights) -> Tensor:
-        frames = torch.zeros(len(task.target), *self.grid)
-        gap = torch.zeros_like(frames)
+        frames = self.flat(task).relu()
+        gap, dual = torch.zeros_like(frames), torch.zeros_like(task.target)
         pull = max(_PULL, math.sqrt(_PULL) * min(1, self.schedule.count / self.lit.numel()))
         for iteration in range(self.iterations):
-            fitted = task.fidelity.closest(frames - gap, task.target, pull)
-            weight = weights(iteration, task.fidelity.forward(fitted) - task.target)
-            gap += frames.lerp(fitted, 1.5)
-            frames = proximal(gap, weight / pull, 3)
+            fitted = task.fidelity.closest(frames - gap, task.target, pull, dual)
+            weight = weights(iteration, pull * dual)
+            gap += frames.lerp(fitted, 1.7)
+            frames = proximal(gap, weight / pull, 2)
             gap -= frames
         return frames

@@ -5,12 +5,9 @@ safe for it moves nothing else. W cuts the singular values above the median down
 and scales that to 1. The weak ones keep their weight, so noise is not amplified.
 """
 
-from functools import cached_property
-
 import torch
 from torch import Tensor
 
-from dynghost.inference.conjugate_gradients import conjugate_gradients
 from dynghost.patterns import Operator
 
 MAX_EXACT = 1024
@@ -23,6 +20,7 @@ class Fidelity:
 
     def __init__(self, operator: Operator, gram: Tensor | None, seen: Tensor) -> None:
         self.operator, self.gram, self.seen = operator, gram, seen
+        self._single = operator.to(seen.device)  # For single precision.
         if gram is None:
             values, self._axes = self._largest()
             cap = 1.2 * values[:, :1]  # A few rounds leave the estimate a little low.
@@ -36,38 +34,39 @@ class Fidelity:
         self._axes = self._axes.float()
         self.gain = cap.rsqrt().float()
         """What W does to a typical bucket: (1 or T, 1)."""
+        self._gains = self.gain * seen
 
     def whiten(self, buckets: Tensor) -> Tensor:
         """W b, for (T, M)."""
-        buckets = buckets * self.seen
-        return (buckets - self._weigh(buckets, self._cuts)) * self.gain
+        buckets = buckets * self._gains
+        return buckets.sub_(self._weigh(buckets, self._cuts))
 
     def forward(self, frames: Tensor) -> Tensor:
-        return self.whiten(self.operator.forward(frames))
+        return self.whiten(self._single.forward(frames))
 
     def adjoint(self, residual: Tensor) -> Tensor:
-        return self.operator.adjoint(self.whiten(residual))
+        return self._single.adjoint(self.whiten(residual))
 
-    def closest(self, frames: Tensor, target: Tensor, pull: float) -> Tensor:
-        """argmin ½ ‖W A x − target‖² + ½ pull ‖x − frames‖²."""
-        residual = target - self.forward(frames)
+    def closest(self, frames: Tensor, target: Tensor, pull: float, dual: Tensor) -> Tensor:
+        """argmin ½ ‖W A x − target‖² + ½ pull ‖x − frames‖², as frames + (W A)ᵀ y.
+
+        `dual` holds the last y, to go on from, and is given this one. The residual is −pull · y.
+        """
         if self.gram is not None:
-            return frames + self.adjoint(
-                self._weigh(residual, self._reached / (self._values + pull))
-            )
-        weights, _ = conjugate_gradients(
-            lambda w: self.forward(self.adjoint(w)) + pull * w, residual, tolerance=1e-2
-        )
-        return frames + self.adjoint(weights)
-
-    @cached_property
-    def _reached(self) -> Tensor:
-        return self._values > 1e-6
+            dual.copy_(self._weigh(target - self.forward(frames), 1 / (self._values + pull)))
+            return self.adjoint(dual).add_(frames)
+        # One step of steepest descent will do, since the next call makes up for what it misses.
+        frames = self.adjoint(dual).add_(frames)
+        way = (target - self.forward(frames)).sub_(dual, alpha=pull)
+        image, size = self.adjoint(way), way.square().sum(1, keepdim=True)
+        step = size / (image.square().sum((1, 2))[:, None] + pull * size + 1e-30)
+        dual.addcmul_(way, step)
+        return frames.addcmul_(image, step[..., None])
 
     def _weigh(self, buckets: Tensor, factors: Tensor) -> Tensor:
         """Multiply the part along each singular vector by its factor."""
-        rows = buckets.unflatten(0, (len(self._axes), -1))
-        return (rows @ self._axes * factors.mT @ self._axes.mT).flatten(0, 1)
+        rows, axes = buckets.unflatten(0, (len(self._axes), -1)).squeeze(0), self._axes.squeeze(0)
+        return ((rows @ axes).mul_(factors.mT.squeeze(0)) @ axes.mT).view_as(buckets)
 
     def _largest(self) -> tuple[Tensor, Tensor]:
         """The top eigenvalues of A Aᵀ, ascending, and their vectors, by subspace iteration."""
