@@ -40,5 +40,20 @@ def run_process(command: Callable[[], int]) -> None:
                 stream.flush()
             os._exit(0)
 
-    succeeded = not (status := command())
+    succeeded = not (status := _with_room(command))
     sys.exit(status)
+
+
+def _with_room(command: Callable[[], int]) -> int:
+    """Run it with a megabyte of stack to spare.
+
+    CPython keeps its frames in blocks of 16 kB. A loop whose calls cross the end of one maps and
+    unmaps the next at every call, as happens 20,000 times in loading PyTorch. A frame of just
+    over a megabyte gets a block of two, whose rest serves all that it calls.
+    """
+
+    def call() -> int:
+        return command()
+
+    call.__code__ = call.__code__.replace(co_stacksize=2**17)
+    return call()
