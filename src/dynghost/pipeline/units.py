@@ -39,12 +39,6 @@ class Units:
     photographed: bool
     flat_field: Tensor | None = None
 
-    def measurements(
-        self, readings: Readings, first: int, times: Tensor | None = None, turn: int = 0
-    ) -> Measurements:
-        """Of readings (T, M) from frame `first` on. Frame 0 had the set of patterns `turn`."""
-        return self.channels(readings.select(None), False, first, times, turn).single(0)
-
     def channels(
         self,
         readings: Readings,
@@ -53,7 +47,7 @@ class Units:
         times: Tensor | None = None,
         turn: int = 0,
     ) -> Channels:
-        """Likewise, of readings (P, T, M)."""
+        """Of readings (P, T, M) from frame `first` on. Frame 0 had the set of patterns `turn`."""
         steps = self.steps
         # Sums also hold what is common to a pair, such as room light, which its difference doesn't.
         if from_sums := self.balanced and readings.variance is None:
