@@ -9,9 +9,10 @@ import numpy as np
 from dynghost.detectors.lag import Lag
 from dynghost.files.arrays import Array
 from dynghost.inference.faults.edges import SHARPER, picture_in
-from dynghost.inference.faults.frames import FEW_CYCLES, FrameModel
+from dynghost.inference.faults.frames import FEW_CYCLES, FEWEST, FrameModel
 from dynghost.inference.faults.shifts import sharpest
 from dynghost.inference.faults.slips import Trace, cannot_slip, placed, refine, slip_costs
+from dynghost.inference.faults.spectra import middle
 from dynghost.inference.faults.start import EVIDENCE, shortlist, shows_picture, track
 from dynghost.inference.faults.terms import Explained, Hum, Terms
 from dynghost.inference.faults.trace import Layout
@@ -23,6 +24,8 @@ _TRIED_LAG = Lag(0.25)
 """Between a half and twice this, a lag that is undone by so much hides no slip."""
 _SETTLED = 1.5
 """In −2 log p for each pattern: a picture that explains so much leaves nothing to look for."""
+_OUTLIER = 6.0
+"""In deviations. Chance gives up to 5 in a million."""
 
 
 class Alignment(NamedTuple):
@@ -138,7 +141,7 @@ class Aligner:
     def _second_guess(self, found: Alignment) -> Array | None:
         """The best of the paths from other starts, and under a lag, if it is a new one."""
         model, terms, size = self.model, found.known.terms, len(found.offsets)
-        if _explains_all(found.known):
+        if _explains_all(found.known) or _sums_are_noise(found.known):
             return None
         readings, filled = found.clean, found.known.light[found.places]
         if model.balanced:  # Out of step, the all-on pair passes for two spikes.
@@ -197,6 +200,18 @@ def _explains_all(known: Explained) -> bool:
     if (noise := known.weights.noise) is not None:
         return bool(np.sqrt(noise).max() < 0.3 * np.median(abs(model.differences(rows))))
     return model.coherent or _picture(known) > _SETTLED * model.schedule.count
+
+
+def _sums_are_noise(known: Explained) -> bool:
+    """True if no pair's sum stands out while many differences do, as a slip or a lag would make it.
+
+    Most differences of a large set are noise too, so `_explains_all` doesn't hold there.
+    """
+    if (noise := known.weights.noise) is None or not known.terms.faultless:
+        return False
+    sums, limit = known.model.sums(known.rows), _OUTLIER * np.sqrt(noise)
+    large = np.count_nonzero(abs(known.model.differences(known.rows)) > 3 * limit, 1)
+    return bool((large > FEWEST).all() and (abs(sums - middle(sums)) < limit).all())
 
 
 def _notched(trace: Trace, hums: tuple[Hum, ...]) -> Trace:

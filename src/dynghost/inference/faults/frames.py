@@ -213,7 +213,8 @@ class FrameModel:
 
     def sums(self, rows: Array) -> Array:
         """(..., M) → (..., M / steps), with the noise of one reading."""
-        return sum(rows[..., k :: self.steps] for k in range(self.steps)) / self.steps**0.5
+        runs = (rows[..., k :: self.steps] for k in range(1, self.steps))
+        return sum(runs, rows[..., :: self.steps]) / self.steps**0.5
 
     def from_differences(self, values: Array, squared: bool = False) -> Array:
         """The adjoint of `differences`, or with `squared` its way with a diagonal."""
@@ -224,7 +225,7 @@ class FrameModel:
 
     def from_sums(self, values: Array) -> Array:
         """The adjoint of `sums`."""
-        return values.repeat(self.steps, -1) / self.steps**0.5
+        return np.stack([values / self.steps**0.5] * self.steps, -1).reshape(*values.shape[:-1], -1)
 
     def tamed(self, rows: Array, frames: Array) -> Array:
         """The differences, with the median for lost ones and no spike that would drown the rest."""

@@ -66,7 +66,9 @@ def refine(model: FrameModel, trace: Trace, fixed: Array) -> tuple[Array, Array]
     steady, blind = (offsets == offsets[0]).all(), model.coherent and not model.balanced
     if steady and blind and len(stream) < FEW_CYCLES * model.cycle:
         return offsets, np.zeros(len(stream), bool)
-    states = np.unique(np.unique(offsets)[:, None] + ([-1, 0, 1] if steady else [-2, -1, 0, 1, 2]))
+    states = np.unique(
+        offsets[0] + np.arange(-1, 2) if steady else np.unique(offsets)[:, None] + np.arange(-2, 3)
+    )
     if len(states) > _MOST_STATES and (half := len(stream) // model.count // 2 * model.count):
         early = refine(model, trace.part(0, half), fixed[fixed < half])
         late = refine(model, trace.part(half, len(stream)), fixed[fixed >= half] - half)
@@ -235,9 +237,9 @@ class _Trials:
 
     def _by_reading(self, each: Array) -> Array:
         steps, enough = self.model.steps, self._at(self.model.has_enough(~np.isnan(self.rows)))
-        runs = each.sum(2) * (enough[:, 0] / steps)
-        spans = zip(runs, self._spans, strict=True)
-        costs = np.stack([row.repeat(steps)[span] for row, span in spans])
+        runs = sum(each.transpose(2, 0, 1)) * (enough[:, 0] / steps)
+        shares = np.stack([runs] * steps, 2).reshape(len(runs), -1)
+        costs = np.stack([row[span] for row, span in zip(shares, self._spans, strict=True)])
         # What an offset can't judge is neither for it nor against it.
         own = costs[self._own]
         costs -= np.where(np.isnan(own), np.fmin.reduce(costs), own)
