@@ -71,7 +71,7 @@ def _shapes(layout: Layout) -> tuple[Array, Array]:
     return _polynomials(phases, degree), (begin + end)[:, 0] / 2
 
 
-@lru_cache(2)
+@lru_cache(1)
 def _over_whole_frame(count: int, degree: int) -> Array:
     return _polynomials(np.linspace(-1, 1, count)[None], degree)
 
@@ -91,9 +91,10 @@ def _evidence(known: Explained, columns: Array, rows: Array) -> tuple[Array, Arr
     else:
         columns, rows = model.sums(columns), model.sums(rows)
         whole = known.whole[:, :: model.steps]
-        means = (columns * whole).sum(2, keepdims=True) / whole.sum(1, keepdims=True).clip(1)
-        weighted = (columns - means) * whole / noise
-    return (weighted * rows).sum(2).T, dot(weighted.transpose(1, 0, 2), columns.transpose(1, 2, 0))
+        means = np.einsum("ktm,tm->kt", columns, whole / whole.sum(1)[:, None].clip(1))[..., None]
+        weighted = (columns - means) * (whole / noise)
+    score = np.einsum("ktm,tm->tk", weighted, rows)
+    return score, dot(weighted.transpose(1, 0, 2), columns.transpose(1, 2, 0))
 
 
 def _likeliest(score: Array, information: Array) -> tuple[Array, float, Array]:

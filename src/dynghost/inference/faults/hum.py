@@ -3,10 +3,9 @@
 import math
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from dynghost.files.arrays import Array
-from dynghost.inference.faults.spectra import dot, middle, quantiles
+from dynghost.inference.faults.spectra import dot, middle, quantiles, running_median
 from dynghost.inference.faults.terms import Explained, Hum
 
 _SURE = 12.0
@@ -67,7 +66,7 @@ def _line(known: Explained) -> float | None:
     if power.max() < needed * levels.min():
         return None
     levels = np.concatenate([gap, levels, gap])
-    sides = quantiles(sliding_window_view(levels, _BAND), 0.5)[0]
+    sides = running_median(levels, _BAND)[:, None]
     excess = (power / (np.maximum(sides[:teeth], sides[_BAND + 1 :]) + 1e-300)).ravel()
     excess[: math.ceil(_SLOWEST * fine)] = 0
     peak = int(excess.argmax())

@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from dynghost.files.arrays import Array
 from dynghost.inference.faults.frames import FEW_CYCLES, FrameModel, least_noise
-from dynghost.inference.faults.spectra import from_centre, middle, quantiles
+from dynghost.inference.faults.spectra import from_centre, middle, quantiles, running_median
 from dynghost.inference.faults.terms import Explained
 from dynghost.inference.faults.trace import Layout
 
@@ -195,7 +194,7 @@ class _Trials:
         """Against the running median, with the scatter in the quieter half of the frame."""
         sums = self.model.sums(self.rows)
         beside = np.pad(sums, ((0, 0), (7, 7)), "reflect")
-        mean = quantiles(sliding_window_view(beside, 15, 1), 0.5)[0][..., 0]
+        mean = running_median(beside, 15)
         scatter = quantiles(abs(sums - mean), 0.45)[0] / 0.5
         deviation = np.sqrt(np.square(scatter) + least_noise(self.rows))
         return self._by_reading(self._costs(self.model.sums(self.readings), mean, deviation, _MOST))
@@ -228,7 +227,7 @@ class _Trials:
     def _at(self, values: Array) -> Array:
         """Values (T, n) of each frame, or of each of its patterns, at the trials' places."""
         if values.shape[1] == 1:
-            return values[self._frames]
+            return values[self._frames] if len(values) > 1 else values
         runs = values.reshape(len(values), self.model.count // self.model.steps, -1)
         return runs[self._frames, self._patterns]
 
@@ -249,8 +248,9 @@ class _Trials:
 
 def _student(trials: Array, mean: Array, deviation: Array, most: float = 50) -> Array:
     """−2 log p under Student's t, up to `most` over the least."""
-    misfit = 5 * np.log1p(np.square((trials - mean) / deviation) / 4)
-    return np.minimum(misfit, most) + 2 * np.log(deviation)
+    misfit = (trials - mean) * (0.5 / deviation)
+    np.log1p(np.square(misfit, misfit), misfit)
+    return np.minimum(5 * misfit, most, out=misfit) + 2 * np.log(deviation)
 
 
 def _cheapest_path(costs: Array, states: Array, repeats: Array) -> Array:

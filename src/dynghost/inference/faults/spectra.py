@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
 from dynghost.files.arrays import Array
 
@@ -202,6 +203,14 @@ def quantiles(rows: Array, *shares: float) -> list[Array]:
     places = (last * np.array(shares) + 0.5).astype(int)
     found = np.where(last < 0, 0, np.take_along_axis(ranked, places, -1))
     return [found[..., k, None] for k in range(len(shares))]
+
+
+def running_median(rows: Array, width: int) -> Array:
+    """Of each `width` neighbours that aren't NaN: (..., n) → (..., n − width + 1)."""
+    windows = sliding_window_view(rows, width, -1)
+    # Sorted all at once, the windows of a long row would take `width` times its memory.
+    parts = np.array_split(windows, min(windows.size // 2**16 + 1, windows.shape[-2]), -2)
+    return np.concatenate([quantiles(part, 0.5)[0][..., 0].copy() for part in parts], -1)
 
 
 def _centred(rows: Array) -> Array:
