@@ -18,6 +18,9 @@ _FEWEST, _LEAST_SHARE = 100, 0.09
 on validation clips they then had up to a fifth more MSE."""
 _NEARLY = 0.7
 """A grid that has this share of the frame's side might as well be the frame's, if it sharpens."""
+_BLURRED = 0.5
+"""Patterns that see only this share of the modes measure no finest detail. Fine layers in the last
+stage alone then take two thirds of the time, and in noise have less error."""
 
 
 class WorkingGrid:
@@ -35,6 +38,7 @@ class WorkingGrid:
             `Smear` has one shift for the whole frame, and is only as good as the frames are.
         scrambled: Those patterns each mix all scales, as those of `stone` do.
         sharp: The grid is the frame's own, under one set, and the network has layers for that.
+        sharp_stages: How many of the last stages run those layers.
         few_sets: It remembers up to 8 sets that mix all scales, and has time to be thorough.
         rounds: How often the middle stages run. Scrambled patterns spread what moves over the
             whole frame, and each stage gathers only a part of it. Under a few sets of speckle, a
@@ -54,6 +58,8 @@ class WorkingGrid:
         if sharpens and rig.modes == rig.shape and wanted**2 > _NEARLY**2 * math.prod(rig.shape):
             self.shape = rig.shape
         self.sharp = sharpens and self.shape == rig.shape
+        blurred = math.prod(rig.modes) <= _BLURRED * math.prod(rig.shape)
+        self.sharp_stages = (1 if blurred else math.inf) if self.sharp else 0
         self.few_sets = self.remembers and not rig.coherent and sets <= 8
         self.rounds = 2 if self.scrambled or self.few_sets else 1
         self.regions = coarse_grid(self.shape, round(2 * math.sqrt(schedule.count)))

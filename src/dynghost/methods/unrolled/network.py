@@ -141,6 +141,7 @@ class Stages(Network):
         facts, change = maps.patch_facts(problem.facts, spread, typical), torch.zeros_like(frames)
         features = finer = None
         for _, stage in visits(len(self.refiners), 1, past.hurried):
+            sharp = last - stage < problem.sharp_stages
             earlier = list(past.finals if stage else past.starts)[-3 * past.hurried :]
             window = torch.cat([*earlier, frames], 1) if earlier else frames
             with maps.full_precision(frames):
@@ -150,12 +151,12 @@ class Stages(Network):
                     shifts = motion.refine(window, problem.lit, shifts)
                     of_new, of_problem = shifts.last(length), shifts.last(total)
                 toward = shifts.disagreement(window, of_new)
-                if problem.sharp:
+                if sharp:
                     pull, misfits = (part[:, new] for part in buckets.pull(window[:, -total:]))
             inputs, parts = _inputs(frames, buckets, toward, typical * change)
             out, features = self.refiners[stage](inputs, facts, features, length, past.keys[stage])
             out, trusted = maps.unpadded(out, frames), buckets
-            if problem.sharp:
+            if sharp:
                 cues = maps.padded([parts[:, :, 0], parts[:, :, 2], pull / 4])
                 inputs = torch.cat([inputs, 3 * maps.compressed(cues)], 1)
                 each = inputs, features, misfits.flatten(0, 1), *([] if finer is None else [finer])
@@ -165,7 +166,7 @@ class Stages(Network):
                 trusted = buckets.doubted(out[:, :, -1].mean((1, 2, 3))[:, None, None])
             out, mean = out.unbind(2), frames + toward
             frames = _changed(frames, spread, typical, inputs, out)
-            if stage < last or problem.sharp:
+            if stage < last or sharp:
                 logits = out[2:] if stage < last else out[3:4]
                 sizes = [
                     (logit - bias).sigmoid() * 2
@@ -192,7 +193,7 @@ class Stages(Network):
         return bool(self.sizes.follower_width) and len(past.finals) >= _LEADING
 
     def guess(self, problem: Problem, past: Past) -> Guess:
-        """What `follow` starts from, for the problem of one frozen frame that is not `sharp`."""
+        """What `follow` starts from, for the problem of one frozen frame, without fine layers."""
         with torch.no_grad(), maps.full_precision(problem.start):
             return guess(problem, past.starts[-1], past.finals[-1], past.mean)
 

@@ -27,7 +27,7 @@ class Problem:
         buckets: All of them together.
         lit: Where the patterns shine, (h, w).
         effort: A factor on the data step's iterations, where the preconditioner is a poor one.
-        rounds, sharp, regions: As in `WorkingGrid`.
+        rounds, sharp_stages, regions: As in `WorkingGrid`.
         alone: For a long memory: the buckets as if each frame were frozen, and the only one.
         each: For that too: A of each frame.
         lasting: And `WorkingGrid.correlations` of the error that outlasts a frame's patterns, then
@@ -42,7 +42,7 @@ class Problem:
     lit: Tensor
     effort: int
     rounds: int
-    sharp: bool
+    sharp_stages: float
     regions: Shape
     alone: Buckets | None = None
     each: Sequence[Sampling] = ()

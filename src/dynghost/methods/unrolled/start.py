@@ -82,7 +82,15 @@ class Units:
         )
         effort = 1 if quick or (is_factored(grid.rig, data) and not grid.few_sets) else 2
         problem = Problem(
-            start, spread, facts, buckets, grid.lit, effort, grid.rounds, grid.sharp, grid.regions
+            start,
+            spread,
+            facts,
+            buckets,
+            grid.lit,
+            effort,
+            grid.rounds,
+            grid.sharp_stages,
+            grid.regions,
         )
         if alone is None:
             return problem
