@@ -135,5 +135,6 @@ def _fetched(found: Estimate, device: torch.device) -> Estimate:
 
 def blacken(frames: Tensor, buckets: Tensor) -> Tensor:
     """Set to zero the frames whose buckets are, which a network would only bring close to it."""
-    frames[(buckets.nan_to_num() == 0).all(1) & ~buckets.isnan().all(1)] = 0
+    if (buckets == 0).any():
+        frames[(buckets.nan_to_num() == 0).all(1) & ~buckets.isnan().all(1)] = 0
     return frames

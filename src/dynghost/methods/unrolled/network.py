@@ -147,7 +147,7 @@ class Stages(Network):
             with maps.full_precision(frames):
                 if stage == 0:
                     shifts = motion.search(window, problem.lit)
-                if stage < 2 or not earlier:  # Against finished frames the shifts soon settle.
+                if stage < (2 if earlier else 3):  # Against finished frames they settle sooner.
                     shifts = motion.refine(window, problem.lit, shifts)
                     of_new, of_problem = shifts.last(length), shifts.last(total)
                 toward = shifts.disagreement(window, of_new)

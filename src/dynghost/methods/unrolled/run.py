@@ -24,8 +24,6 @@ BLACK = 0.04
 """The share of a scene's brightest value below which a pixel is black."""
 NEGATIVE = "the scene is negative in places"
 NOTHING_RESOLVED = "the buckets resolve next to nothing"
-_FINE = 0.055
-"""Of gp's error: detail beyond the grid that is worth adding, which is costly."""
 _THIN_SHARE = 0.75
 """Of gp's error: with it, intervals on `mixed` frames of three rows hold about 90%."""
 _HEDGE, _FEW, _LITTLE_BLACK = 0.3, 64, 0.2
@@ -100,17 +98,17 @@ class Run:
     def pictures(self) -> Tensor:
         """(T, H, W), in the buckets' units."""
         frames = enlarge(self._hedged(), self.rig.shape)
-        if self.fine is not None:
-            frames += self.rig.frames(self.fine)
+        if self.start.fine is not None:
+            frames += self.rig.frames(self.start.fine / self.scale)
         frames.clamp_(0, 1 if self.bounded else None)
         frames.mul_((self._gains(frames) * self.scale).float()[:, None, None])
         return blacken(frames, self.posterior.measured.values[0, self.start.frames])
 
     def coefficients(self) -> Tensor:
         """Nearly those of `pictures`, but for each frame's level: (T, *modes), and quicker."""
-        frames, fine = self._hedged().clamp_(0, 1 if self.bounded else None), self.fine
-        enlarged = self.grid.enlarged_modes(frames)
-        return (enlarged if fine is None else enlarged + fine).double() * self.scale
+        frames = self._hedged().clamp_(0, 1 if self.bounded else None)
+        enlarged = self.grid.enlarged_modes(frames).double() * self.scale
+        return enlarged if self.start.fine is None else enlarged + self.start.fine
 
     def std(self, trusted: bool, errors: Tensor) -> Tensor:
         """(T, H, W), from the `errors` of `coarse`.
@@ -133,15 +131,6 @@ class Run:
         unseen = (data.seen.float().mean(1) < _NEXT_TO_NONE) & self.grid.sharp
         plain = self.grid.on_grid(self.start.coefficients / self.scale)
         return self.coarse[0].lerp(plain, torch.where(unseen, 1.0, share)[:, None, None])
-
-    @cached_property
-    def fine(self) -> Tensor | None:
-        """gp's coefficients beyond the grid, unless it has found next to none, as is usual."""
-        if self.grid.whole:
-            return None
-        fine = self.grid.beyond(self.start.coefficients)
-        size = float(fine.norm()) / math.sqrt(len(fine) * math.prod(self.rig.shape))
-        return fine / self.scale if size > _FINE * float(self.start.spread.min()) else None
 
     @property
     def foreign(self) -> bool:

@@ -29,6 +29,8 @@ from dynghost.model.rig import from_nodes
 from dynghost.patterns import Dense, Fast
 
 _NODES = 16
+_FINE = 0.055
+"""Of gp's error: detail beyond the grid that is worth its cost."""
 
 
 @dataclass(frozen=True)
@@ -173,6 +175,15 @@ class Start:
         return posterior.variance(_NODES)[self.frames].sqrt()
 
     @cached_property
+    def fine(self) -> Tensor | None:
+        """The coefficients beyond the grid, unless gp has found next to none, as is usual."""
+        if self.grid.whole:
+            return None
+        fine = self.grid.beyond(self.coefficients)
+        size = float(fine.norm()) / math.sqrt(len(fine) * math.prod(self.grid.rig.shape))
+        return fine if size > _FINE * float(self.spread.min()) else None
+
+    @cached_property
     def _sample(self) -> tuple[Tensor, Tensor]:
         """Up to 32 frames and their errors on the grid, in units of the largest coefficient."""
         step = len(self.data) // 32 + 1
@@ -217,10 +228,10 @@ class Start:
         """One window of the frames. `scale` is the scene's white."""
         grid, rig = self.grid, self.posterior.rig
         data, coefficients = self.data.select(window), self.coefficients[window] / scale
-        if not grid.whole:  # Take off gp's part of what is finer than the grid.
+        if self.fine is not None:  # Take off gp's part of what is finer than the grid.
             numbers, places = data.distinct
-            fine = rig.select(numbers).operator.per_frame(places).forward(grid.beyond(coefficients))
-            data = data.with_values(data.values.sub(fine, alpha=scale))
+            fine = rig.select(numbers).operator.per_frame(places).forward(self.fine[window])
+            data = data.with_values(data.values - fine)
         start = grid.on_grid(coefficients)
         units, spread, facts = self._described(window, scale)
         buckets, alone = units.together(data, start), None

@@ -59,7 +59,7 @@ class NetworkStream(GaussianStream):
             self._past, self._scale = Past(len(self.network.refiners)), run.scale
         # The follower knows neither fine layers, nor smears, nor detail beyond the grid.
         self._follows = not (self.grid.sharp or run.posterior.fit.sequential or self._needless)
-        self._follows = self._follows and run.fine is None
+        self._follows = self._follows and run.start.fine is None
         self._bounded, self._plain = run.bounded, None
 
     def mended(self, posterior: Posterior) -> Estimate:
