@@ -18,7 +18,7 @@ _LEAST_WORK, _READING = 2**21 + 2**19, 2
 """Below that many multiplications, a call to oneDNN costs more than it saves. Reading the matrix
 counts as that many more rows."""
 _USUAL_ROWS = 16
-_PLAIN = "none", [], ""
+_PLAIN: tuple[str, list[float], str] = "none", [], ""
 """No other operation is fused with the product."""
 
 

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from dynghost import metrics
+from dynghost.methods.unrolled.follower import guess
 from dynghost.methods.unrolled.memory import Recall
 from dynghost.methods.unrolled.method import Unrolled
-from dynghost.methods.unrolled.network import Past
 from dynghost.methods.unrolled.run import BLACK
+from dynghost.methods.unrolled.stage import Past
 from dynghost.patterns.grids import enlarge
 from dynghost.scenes import Scenes
 from dynghost.training.batch_queue import BatchQueue
@@ -105,7 +106,12 @@ class AnyRigTask(TrainingTask[Unrolled]):
             results = [network.live_memory(problems[0], recall)]
         elif len(problems) > 1:
             (past := Past(network.sizes.stages)).hurried = hurried
-            results = [network(problem, past) for problem in problems]
+            results = []
+            for problem in problems:
+                if network.can_follow(past) and not (hurried or problem.sharp_stages):
+                    results.append(network.follow(one := problem.newest(), past, guess(one, past)))
+                else:
+                    results.append(network(problem, past))
         else:
             results = [network(problems[0])]
         frames, log_error = (torch.cat(parts, 1) for parts in zip(*results, strict=True))

@@ -245,6 +245,9 @@ def _network_and_recipe(
                 f"--from is a {origin.method} model, not {kind.name}; leave out --method"
             )
         sizes = origin.network.sizes
+        if getattr(sizes, "follower_width", 0):
+            # Few batches are streams, so it would learn the new scenes far less than the stages do.
+            sizes = replace(sizes, follower_width=0)
         recipe = replace(recipe, frames=origin.network.arguments.get("frames", recipe.frames))
         recipe = replace(
             recipe, learning_rate=FINE_TUNING_RATE * recipe.learning_rate, ssim_from=0.0
@@ -257,6 +260,8 @@ def _take_over(network: Network, origin: Model, schedule: Schedule | None) -> No
     if schedule is not None and isinstance(origin.network, TiedNetwork):
         origin.network.prepare(schedule)
     own, given = (dict(n.named_parameters()) for n in (network, origin.network))
+    if not any(name.startswith("follower.") for name in own):
+        given = {name: p for name, p in given.items() if not name.startswith("follower.")}
     # A network may grow these parts.
     shapes = {
         name: weights.shape

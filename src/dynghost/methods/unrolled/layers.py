@@ -15,10 +15,10 @@ Kernel = Callable[[Tensor], Tensor]
 
 
 class Layer(nn.Module):
-    """`arranged` puts its weights in order: at every call, until the network has been `fixed`."""
+    """`arranged` puts its weights in order: at every call, until the network is `fixed`."""
 
     weight: Tensor
-    bias: Tensor
+    bias: Any
     fixed = False
     _kernel: Kernel | None = None
 
@@ -36,7 +36,7 @@ class Layer(nn.Module):
     def _apply(self, *arguments: Any, **more: Any) -> Self:
         """PyTorch calls this to move the weights."""
         self._kernel = None
-        return super()._apply(*arguments, **more)
+        return super()._apply(*arguments, **more)  # type: ignore[no-untyped-call]
 
 
 class Linear(Layer, nn.Linear):

@@ -10,12 +10,14 @@ from dynghost.inference.checks import holds_picture
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.base import Estimate, blacken
 from dynghost.methods.gp import GaussianProcess, GaussianStream, frame_misfits
+from dynghost.methods.unrolled.follower import guess
 from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.methods.unrolled.memory import Recall
-from dynghost.methods.unrolled.network import CORRECTED, Past, Stages
+from dynghost.methods.unrolled.network import CORRECTED, Stages
 from dynghost.methods.unrolled.newest import is_plain, newest_frame
 from dynghost.methods.unrolled.problem import Problem
 from dynghost.methods.unrolled.run import Run, at_least_if_thin, deviations
+from dynghost.methods.unrolled.stage import Past
 from dynghost.methods.unrolled.start import Start
 from dynghost.patterns.grids import enlarge
 from dynghost.patterns.schedule import TIMINGS
@@ -68,7 +70,7 @@ class NetworkStream(GaussianStream):
         past.hurried = self.hurried
         if self._follows and network.can_follow(past):
             with torch.inference_mode():
-                guessed = network.guess(problem := self._newest(posterior), past)
+                guessed = guess(problem := self._newest(posterior), past)
                 if followed := self.hurried or guessed.close:
                     both = torch.cat(network.follow(problem, past, guessed))
             if followed:
