@@ -198,7 +198,7 @@ class Reconstructor:
 
         Args:
             buckets: One frame's, (M,), in the detector's units, with NaN for a lost one.
-            hurry: Have the network look at fewer of the earlier frames, until `reset`.
+            hurry: Give up a little quality for time, until `reset`.
             channels: True, or their names, for buckets (M, C). By default, as this was made.
 
         Returns:

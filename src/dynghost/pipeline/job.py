@@ -111,11 +111,15 @@ class Job:
         Args:
             extras: Add each run's "std", "misfit" and "times", as far as there are any.
         """
+        return self._chunks(extras, False)
+
+    def _chunks(self, extras: bool, keeps_std: bool) -> Iterator[dict[str, Array]]:
+        """What gives `std` later can hold a map for each frame, so only a `result` keeps it."""
         self._estimates, self._done, makers, given = [], 0.0, Counter[Any](), 0
         for number, (found, parts) in enumerate(self._solved(extras)):
             if number % len(self._windows) == 0:
                 faders = {name: Fader(self._windows) for name in ("frames", "std", "misfit")}
-            self._estimates.append(found)
+            self._estimates.append(found if keeps_std else replace(found, std=None))
             chunk = {name: faders[name].add(part).numpy() for name, part in parts.items()}
             start, given = given, given + len(chunk["frames"])
             self._reach(given)
@@ -131,7 +135,7 @@ class Job:
         way_out = "write them to a file, with the command or `Reconstructor.job(buckets).save`"
         check_size("the frames", self.shape, way_out)
         check_memory("the frames", self.shape, self.dtype.itemsize, way_out)
-        frames = self._joined((chunk["frames"] for chunk in self.chunks()), self.shape)
+        frames = self._joined((chunk["frames"] for chunk in self._chunks(False, True)), self.shape)
         first = self._estimates[0]
         noise, offset = self._noise_and_offset()
         return Reconstruction(
