@@ -58,8 +58,9 @@ def test_a_guess_finds_the_shift_and_the_gain(down, across, gain):
     past.add(problem.start[:, :1], *[torch.tensor(before).float()[None, None]] * 2)
     guessed = follower.guess(problem.newest(), past)
     assert guessed.close
-    # With the pull, the buckets themselves would hide a wrong shift.
-    np.testing.assert_allclose((guessed.frames - guessed.pull)[0, 0], after, atol=0.03)
+    # With the pull, the buckets themselves would hide a wrong shift. The edges are gp's.
+    moved = (guessed.frames - guessed.pull)[0, 0]
+    np.testing.assert_allclose(moved[6:-6, 6:-6], after[6:-6, 6:-6], atol=0.03)
 
 
 def test_a_frame_that_the_last_does_not_foretell_is_not_followed():

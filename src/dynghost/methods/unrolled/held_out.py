@@ -9,7 +9,7 @@ from torch import Tensor
 from dynghost.inference.checks import ordinary
 from dynghost.inference.choice import has_eigenvectors
 from dynghost.inference.posterior import Posterior
-from dynghost.methods.unrolled.run import Run
+from dynghost.methods.unrolled.run import NEGATIVE, Run
 from dynghost.methods.unrolled.start import Start
 from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.exposure import Exposure
@@ -19,6 +19,8 @@ _EXCERPT, _REMEMBERED = 8, 12
 """Frames that are enough to judge by, and those that a long memory needs."""
 _MANY, _EXCERPT_OF_MANY, _REMEMBERED_OF_MANY = 512, 3, 6
 """With that many buckets a frame, fewer frames do."""
+_FAR_BETTER = 0.5
+"""Of gp's squared error on held-out buckets."""
 
 
 def excerpt(run: Run) -> Run:
@@ -31,6 +33,13 @@ def excerpt(run: Run) -> Run:
         return run
     part = Posterior(run.rig, posterior.measured.brightest(length), posterior.fit)
     return Run(run.network, Start(run.grid, part, slice(None)), run.scale)
+
+
+def stands_aside(run: Run) -> str:
+    """`Run.needless`, unless it is only gp that rings, far below zero, around a sharp object."""
+    if run.needless == NEGATIVE and HeldOut(excerpt(run)).ratio < _FAR_BETTER:
+        return ""
+    return run.needless
 
 
 class HeldOut:

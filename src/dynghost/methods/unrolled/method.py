@@ -17,9 +17,9 @@ from dynghost.methods.gp import GaussianProcess, guarded, window_for
 from dynghost.methods.solvers.base import Options
 from dynghost.methods.solvers.tv3d import SpaceTimeVariation
 from dynghost.methods.unrolled import layers, rivals
-from dynghost.methods.unrolled.held_out import HeldOut, excerpt
+from dynghost.methods.unrolled.held_out import excerpt, stands_aside
 from dynghost.methods.unrolled.network import Stages
-from dynghost.methods.unrolled.run import NEGATIVE, NOTHING_RESOLVED, Run
+from dynghost.methods.unrolled.run import NOTHING_RESOLVED, Run
 from dynghost.methods.unrolled.start import Start
 from dynghost.methods.unrolled.streams import NetworkStream, RememberingStream
 from dynghost.methods.unrolled.verdicts import Verdicts
@@ -28,8 +28,6 @@ from dynghost.model.measurements import Measurements
 from dynghost.patterns import Schedule
 
 _ALL = slice(None)
-_FAR_BETTER = 0.5
-"""Of gp's squared error on held-out buckets."""
 
 
 class Unrolled(Stages):
@@ -70,7 +68,7 @@ class UnrolledMethod(GaussianProcess):
 
     def estimates(self, posteriors: Sequence[Posterior]) -> list[Estimate]:
         runs = [self.run(posterior) for posterior in posteriors]
-        reasons = [self._stands_aside(run) for run in runs]
+        reasons = [stands_aside(run) for run in runs]
         found = {k: self._stand_in(runs[k], reason) for k, reason in enumerate(reasons) if reason}
         rest = [k for k, reason in enumerate(reasons) if not reason]
         with progress.stage(0, 0.7):
@@ -86,12 +84,6 @@ class UnrolledMethod(GaussianProcess):
         for number, k in enumerate(rest):
             found[k] = self._mixed(self._finished(runs[k], verdicts, number), runs[k])
         return [found[k] for k in range(len(runs))]
-
-    def _stands_aside(self, run: Run) -> str:
-        """`Run.needless`, unless it is gp that rings around a point of light, far below zero."""
-        if run.needless == NEGATIVE and HeldOut(excerpt(run)).ratio < _FAR_BETTER:
-            return ""
-        return run.needless
 
     def _stand_in(self, run: Run, reason: str) -> Estimate:
         found = replace(self.estimate(run.posterior), stand_in=("gp", reason))

@@ -12,6 +12,7 @@ from dynghost.methods.base import Estimate, blacken
 from dynghost.methods.gp import GaussianProcess, GaussianStream, frame_misfits
 from dynghost.methods.unrolled.follower import guess
 from dynghost.methods.unrolled.grid import WorkingGrid
+from dynghost.methods.unrolled.held_out import stands_aside
 from dynghost.methods.unrolled.memory import Recall
 from dynghost.methods.unrolled.network import CORRECTED, Stages
 from dynghost.methods.unrolled.newest import is_plain, newest_frame
@@ -45,7 +46,7 @@ class NetworkStream(GaussianStream):
             run = Run(self.network, Start(self.grid, posterior, _ALL))
             recent = posterior.data.brightest(8), posterior.fit.prior
             self._trusted = cache(lambda: not run.foreign and holds_picture(self.grid.rig, *recent))
-            self._needless = run.needless
+            self._needless = stands_aside(run)
             self.renew(run, len(posterior.data) == 1 or bool(self._needless))
         if self._needless:
             return replace(super().newest(posterior, renewed), stand_in=("gp", self._needless))
