@@ -69,7 +69,8 @@ def test_a_device_does_nearly_all_the_work_and_changes_no_result(method, spec, o
     found, own_doubts = results(camera)
     assert own_doubts == doubts
     for ours, theirs in zip(found, expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max())
+        # The network's map of errors is kept in half precision.
+        np.testing.assert_allclose(ours, theirs, rtol=5e-3, atol=1e-3 * np.abs(theirs).max())
     assert work[DEVICE] > 0.9 * work.total()
 
 

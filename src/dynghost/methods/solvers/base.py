@@ -145,7 +145,7 @@ class Solver(Framewise[Fidelity]):
         unit = values.abs().amax(1, keepdim=True).clamp(min=1e-300)
         target = fidelity.whiten((values / unit).float())
         # A scene behind an inverting amplifier is negative throughout.
-        flat = fidelity.forward(torch.ones(len(values), *self.grid))
+        flat = fidelity.forward(target.new_ones(len(values), *self.grid))
         telling = flat.norm(dim=1, keepdim=True) > 1e-3 * math.sqrt(math.prod(self.grid))
         sign = 1 - 2 * (telling & ((flat * target).sum(1, keepdim=True) < 0))
         size = (

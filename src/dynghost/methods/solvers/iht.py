@@ -27,7 +27,7 @@ class HardThresholding(Solver):
 
     def minimise(self, task: Task) -> Tensor:
         fidelity, basis, options = task.fidelity, self.basis, self.options
-        terms = torch.zeros(len(task.target), 1, *self.grid)
+        terms = task.target.new_zeros(len(task.target), 1, *self.grid)
         most = fidelity.seen.sum(1, keepdim=True) / (_BUCKETS_A_TERM * options.weight)
         most = most.clamp(max=terms[0].numel()).expand(len(terms), 1)
         residual, chance = task.target, self.chance(task)

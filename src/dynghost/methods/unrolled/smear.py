@@ -27,7 +27,7 @@ class Smear:
     @torch.no_grad()
     def __call__(self, frames: Tensor) -> Tensor:
         """The buckets (T, M) of frames (T, h, w) under sequential timing, less the frozen ones."""
-        frames, data = frames.cpu(), self.data
+        frames, data = frames.to(self.lit.device), self.data
         if len(frames) == 1:
             return torch.zeros(data.seen.shape)
         pairs = frames.unfold(0, 2, 1).movedim(-1, 1)
