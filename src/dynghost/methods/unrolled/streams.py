@@ -46,15 +46,15 @@ class NetworkStream(GaussianStream):
             run = Run(self.network, Start(self.grid, posterior, _ALL))
             recent = posterior.data.brightest(8), posterior.fit.prior
             self._trusted = cache(lambda: not run.foreign and holds_picture(self.grid.rig, *recent))
-            self._needless = stands_aside(run)
+            self._needless, self._fitted = stands_aside(run), len(self.recent)
             self.renew(run, len(posterior.data) == 1 or bool(self._needless))
         if self._needless:
             return replace(super().newest(posterior, renewed), stand_in=("gp", self._needless))
         return self.mended(posterior)
 
     def due(self) -> bool:
-        """While there are few frames, a fit waits until there are half as many again."""
-        return self._age >= (16 if len(self.recent) >= 16 else len(self.recent) // 3)
+        """A fit waits for as many new frames as it had itself."""
+        return super().due() if self._needless else self._age >= self._fitted
 
     def renew(self, run: Run, afresh: bool) -> None:
         """Take up a new fit."""
@@ -130,14 +130,14 @@ class RememberingStream(NetworkStream):
     def due(self) -> bool:
         """A fit takes as long as several frames do, so it waits for four times as many."""
         if self._needless:
-            return GaussianStream.due(self)
+            return super().due()
         return self._age >= (1 if self._fitted == 1 else min(3 * self._fitted, _LONGEST_FIT))
 
     def renew(self, run: Run, afresh: bool) -> None:
         if afresh or self._scale * run.scale <= 0:
             self._recall = Recall()
         self._recall.rescale(self._scale / run.scale)
-        self._scale, self._fitted = run.scale, len(self.recent)
+        self._scale = run.scale
         if not self._needless:
             self._problem = run.start.following(run.scale)
 
