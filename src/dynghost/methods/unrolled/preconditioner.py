@@ -160,11 +160,13 @@ def _by_frame(
     floor = cache(key, lambda: 1e-6 * float(gram(first).abs().sum(1).max()) + 1e-12, 1)
 
     def whitening(numbers: Tensor, noise: Tensor) -> Whitening:
-        levels = (4 * (noise + floor).log2()).round()  # Rounded, so that windows can share it.
+        # Rounded, so that windows can share it: to half an octave, and more roughly about that.
+        usual = (octaves := (noise + floor).log2()).mean()
+        levels = (2 * usual).round() / 2 + (octaves - usual).round()
         size = len(numbers) ** 2 * (3 if data.one_set else 1)
 
         def make() -> Whitening:
-            matrix = _NARROWER * gram(numbers).double() + (2 ** (levels / 4)).diag()
+            matrix = _NARROWER * gram(numbers).double() + (2**levels).diag()
             factor, identity = torch.linalg.cholesky(matrix), torch.eye(len(matrix)).double()
             inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
             return Whitening(inverse.float()[None, None])
