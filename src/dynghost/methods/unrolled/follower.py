@@ -77,7 +77,7 @@ def follow(
     buckets, spread, frames = problem.buckets, problem.spread, guessed.frames
     typical, facts = buckets.typical, problem.patch_facts
     others = guessed.pull, problem.start - frames, guessed.unmoved
-    inputs, _ = seen(frames, buckets, guessed.mean - frames, *others)
+    inputs = seen(frames, buckets, guessed.mean - frames, *others)
     told = torch.cat([facts, guessed.misfits[:, :, None].expand(*facts.shape[:3], -1)], 3)
     out, features = refiners[0](inputs, told, None, 1, past.follower_keys)
     out = maps.unpadded(out, frames)
@@ -87,7 +87,7 @@ def follow(
     with maps.full_precision(frames):
         change = typical * data_step(frames, buckets, buckets.own(size), _STEPS)
     past.skip(torch.stack([frames, *[size * 3**-0.5] * 3]))  # Their errors have three parts.
-    inputs, _ = seen(frames := frames + change, buckets, guessed.mean - frames, change)
+    inputs = seen(frames := frames + change, buckets, guessed.mean - frames, change)
     out = maps.unpadded(refiners[1](inputs, facts, features, 1, past.keys[-1])[0], frames).unbind(2)
     frames = changed(frames, spread, typical, inputs, out)
     past.add(problem.start, frames, guessed.mean.lerp(frames.relu(), _RENEWED))

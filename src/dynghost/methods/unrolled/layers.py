@@ -7,6 +7,7 @@ last, most are one matrix product, and that is far quicker on maps as small as t
 from collections.abc import Callable
 from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 
 from dynghost.products import Filter, Product
@@ -95,7 +96,7 @@ class FromPixels(Layer, nn.Conv2d):
     def __call__(self, maps: Tensor) -> Tensor:
         (count, inputs, height, width), patch = maps.shape, self.stride[0]
         cells = maps.reshape(count, inputs, height // patch, patch, width // patch, patch)
-        return self.kernel()(cells.permute(0, 2, 4, 1, 3, 5).flatten(3))
+        return self.kernel()(_reordered(cells, 0, 2, 4, 1, 3).flatten(3))
 
 
 class ToPixels(Layer, nn.Conv2d):
@@ -108,7 +109,16 @@ class ToPixels(Layer, nn.Conv2d):
     def __call__(self, features: Tensor) -> Tensor:
         (count, height, width, _), patch = features.shape, self.patch
         cells = self.kernel()(features).view(count, height, width, -1, patch, patch)
-        return cells.permute(0, 3, 1, 4, 2, 5).reshape(count, -1, height * patch, width * patch)
+        return _reordered(cells, 0, 3, 1, 4, 2).view(count, -1, height * patch, width * patch)
+
+
+def _reordered(cells: Tensor, *axes: int) -> Tensor:
+    """A copy with all axes but the last in this order."""
+    if cells.dtype != torch.float32 or cells.requires_grad or not cells.is_cpu:
+        return cells.permute(*axes, -1).contiguous()
+    # The last axis is short. Copied as one wide number, it goes several times as quickly.
+    wide = torch.complex128 if cells.shape[-1] == 4 else torch.complex64
+    return cells.view(wide).permute(*axes, -1).contiguous().view(cells.dtype)
 
 
 def fix(network: nn.Module) -> None:

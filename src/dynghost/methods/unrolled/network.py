@@ -118,12 +118,13 @@ class Stages(Network):
                     of_new, of_problem = shifts.last(length), shifts.last(total)
                 toward = shifts.disagreement(window, of_new)
                 if sharp:
+                    detail = buckets.detail(frames)
                     pull, misfits = (part[:, new] for part in buckets.pull(window[:, -total:]))
-            inputs, cues = seen(frames, buckets, toward, typical * change)
+            inputs = seen(frames, buckets, toward, typical * change)
             out, features = self.refiners[stage](inputs, facts, features, length, past.keys[stage])
             out, trusted = maps.unpadded(out, frames), buckets
             if sharp:
-                cues = maps.padded([cues[:, :, 0], cues[:, :, 2], pull / 4])
+                cues = maps.padded([detail * (GAINS[0] / typical), change * GAINS[2], pull / 4])
                 inputs = torch.cat([inputs, 3 * maps.compressed(cues)], 1)
                 each = inputs, features, misfits.flatten(0, 1), *([] if finer is None else [finer])
                 more, finer = maps.in_parts(self.sharpeners[stage], inputs[0, 0].numel(), *each)

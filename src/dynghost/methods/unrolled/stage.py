@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -45,20 +46,24 @@ class Past:
             keys.clear()
 
 
-def seen(frames: Tensor, buckets: Buckets, *ways: Tensor) -> tuple[Tensor, Tensor]:
-    """A U-Net's input, and its maps (S, T, C, h, w) before they were limited.
+def seen(frames: Tensor, buckets: Buckets, *ways: Tensor) -> Tensor:
+    """A U-Net's input: 2 x − 1 of the frames, and 3 tanh(x) of their detail and of the `ways`.
 
-    The frames' detail, and the `ways` to other estimates, are in units of gp's own error.
+    Those lead to other estimates, and are seen in units of gp's own error.
     """
     with maps.full_precision(frames):
-        parts = torch.stack([buckets.detail(frames), *ways], 2)
-    gains = frames.new_tensor(GAINS[: parts.shape[2]])[:, None, None]
-    parts = parts * (gains / buckets.typical[:, None])
-    # That is 2 x − 1 of the frames, and 3 tanh(x) of the rest.
-    halves = torch.cat([frames[:, :, None], (parts + parts).sigmoid()], 2)
-    signed = (halves + halves).sub_(1)
-    signed[:, :, 1:] *= 3
-    return maps.padded(signed), parts
+        parts = torch.stack([frames, buckets.detail(frames), *ways], 2)
+    gains, offsets, factors = _constants(parts.shape[2], frames.device)
+    parts[:, :, 1:].mul_(gains / buckets.typical[:, None]).sigmoid_()
+    return maps.padded(offsets.addcmul(parts, factors))
+
+
+@cache
+def _constants(count: int, device: torch.device) -> list[Tensor]:
+    """For that many maps. tanh(x) is 2 σ(2 x) − 1, which is the quicker."""
+    with torch.inference_mode(False):
+        gains, sizes = torch.tensor(GAINS[: count - 1]), torch.tensor([1.0] + [3.0] * (count - 1))
+        return [part.to(device)[:, None, None] for part in (2 * gains, -sizes, 2 * sizes)]
 
 
 def changed(
