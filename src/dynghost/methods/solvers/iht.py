@@ -1,6 +1,5 @@
 """`iht`: iterative hard thresholding, with the steps of Blumensath and Davies (2010)."""
 
-import torch
 from torch import Tensor
 
 from dynghost.errors import InputError
