@@ -166,9 +166,11 @@ def _by_frame(
         size = len(numbers) ** 2 * (3 if data.one_set else 1)
 
         def make() -> Whitening:
-            matrix = _NARROWER * gram(numbers).double() + (2**levels).diag()
-            factor, identity = torch.linalg.cholesky(matrix), torch.eye(len(matrix)).double()
-            inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
+            matrix = gram(numbers).to(torch.float64, copy=True).mul_(_NARROWER)
+            matrix.diagonal().add_(2 ** (levels / 4))
+            # The matrix's memory is used again, in LAPACK's own order.
+            factor, inverse = torch.linalg.cholesky(matrix), matrix.zero_().fill_diagonal_(1).T
+            torch.linalg.solve_triangular(factor, inverse, upper=False, out=inverse)
             return Whitening(inverse.float()[None, None])
 
         return cache(("whitening", grid.shape, octave, digest(numbers, levels)), make, size)
