@@ -31,7 +31,9 @@ def unpack_planes(picture: Array) -> Array:
     array([ 0,  9, 23])
     """
     colours = np.moveaxis(picture, -1, 0)[_GREEN_RED_BLUE]
-    return np.unpackbits(colours, axis=0, bitorder="little").view(bool)
+    bits = np.uint8(1) << np.arange(8, dtype=np.uint8)  # `np.unpackbits` is slow along axis 0.
+    planes = np.ascontiguousarray(colours)[:, None] & bits[:, None, None]
+    return planes.astype(bool).reshape(PLANES, *picture.shape[:2])
 
 
 def read_tiff(path: Path, hints: Hints) -> Iterator[Variable]:
