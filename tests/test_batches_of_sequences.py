@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import dynghost
+from dynghost.inference import choice
 from dynghost.methods.unrolled.network import Stages
 from dynghost.model import motion
 from dynghost.patterns import Dense
@@ -34,6 +35,16 @@ def test_each_sequence_comes_out_as_it_does_alone(camera, frames):
         np.testing.assert_allclose(together.frames[number], alone.frames, atol=least)
         np.testing.assert_allclose(together.std[number], alone.std, rtol=0.02)
         np.testing.assert_allclose(together.misfit[number], alone.misfit, rtol=0.03)
+
+
+def test_a_sequence_with_a_lost_bucket_joins_others_under_many_patterns(monkeypatch):
+    monkeypatch.setattr(choice, "_EIGEN", 16)  # As thousands of patterns are treated.
+    spec = "stone:size=16,count=60"
+    buckets = dynghost.simulate("shapes", spec, frames=2, sequences=2, snr=40).buckets
+    buckets[1, 1, 5] = np.nan
+    camera = dynghost.Reconstructor(spec, as_recorded=True)
+    for frames, own in zip(camera(buckets).frames, buckets, strict=True):
+        np.testing.assert_allclose(frames, camera(own).frames, atol=2e-3)
 
 
 def test_all_the_checks_take_one_more_pass(camera, monkeypatch):

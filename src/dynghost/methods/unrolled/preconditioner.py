@@ -231,7 +231,8 @@ def _by_mode(
         # Then I − U Uᵀ is (I + modes modesᵀ)^−½.
         root = (1 + sizes.relu()).sqrt()
         directions.append(modes.float() @ (axes * (root * (1 + root)).rsqrt()).float())
-    return Preconditioner(whiten.float()[None], None, torch.stack(directions)[None]), floor
+    weights = whiten.float().expand(1, len(data), -1)
+    return Preconditioner(weights, None, torch.stack(directions)[None]), floor
 
 
 def bucket_errors(
