@@ -75,9 +75,11 @@ class Separable(Transform):
 
     def energies(self, weights: Tensor, places: Tensor, phases: Tensor) -> Tensor:
         def total(down: Tensor, across: Tensor, phases: Tensor) -> Tensor:
-            return (Separable(down, across).analyse(weights)[places] * phases).real
+            # It multiplies in the quicker order, which matters where one factor is narrowed.
+            table = torch.linalg.multi_dot([down, weights.to(down.dtype), across.T])
+            return (table.flatten()[places] * phases).real
 
-        factors = self.down, self.across, phases
+        factors = *self._factors(weights.dtype, weights.device), phases
         energies = total(*(factor.square() for factor in factors))
         if self.is_complex:  # (Re z)² = (|z|² + Re z²) / 2
             energies = (energies + total(*(f.abs().square() for f in factors))).relu() / 2
@@ -90,13 +92,19 @@ class Separable(Transform):
         return Separable(*self._factors(torch.float32, device))
 
     def narrowed(self, places: Tensor) -> tuple["Separable", Tensor]:
-        us, u = (places // len(self.across)).unique(return_inverse=True)
-        vs, v = (places % len(self.across)).unique(return_inverse=True)
+        us, u = _distinct(places // len(self.across))
+        vs, v = _distinct(places % len(self.across))
         return Separable(self.down[us], self.across[vs]), u * len(vs) + v
 
     def _factors(self, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
         dtype = dtype.to_complex() if self.is_complex else dtype
         return self.down.to(device, dtype), self.across.to(device, dtype)
+
+
+def _distinct(numbers: Tensor) -> tuple[Tensor, Tensor]:
+    """As `unique` with its inverse, for small whole numbers, which need no sorting."""
+    used = numbers.flatten().bincount() > 0
+    return used.nonzero()[:, 0], (used.cumsum(0) - 1)[numbers]
 
 
 @dataclass(eq=False)
