@@ -103,3 +103,12 @@ def test_a_stream_is_trained_on_many_frames_at_once_just_as_it_runs_one_by_one(s
         each = [memory(following(begun.data.select(slice(t, t + 1))), recall) for t in range(11)]
     for together, parts in zip(whole, zip(*each, strict=True), strict=True):
         torch.testing.assert_close(together, torch.cat(parts, 1), atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("noise", [0.01, 1.0, 30.0])
+def test_under_one_set_the_preconditioner_is_about_the_inverse(noise):
+    begun = start("speckle:size=16,count=30", pendulum(1, 16), noise=noise)
+    buckets, units = begun.problem(slice(None), 1.0).buckets, torch.eye(30)[None]
+    errors = buckets.sampling.forward(buckets.even(buckets.sampling.adjoint(units)))
+    values = torch.linalg.eigvals(buckets.preconditioner(0.3 * errors + units * buckets.noise)).real
+    assert 0.8 < values.min() <= values.max() < 1.25

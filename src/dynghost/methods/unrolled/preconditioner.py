@@ -167,7 +167,7 @@ def _by_frame(
 
         def make() -> Whitening:
             matrix = gram(numbers).to(torch.float64, copy=True).mul_(_NARROWER)
-            matrix.diagonal().add_(2 ** (levels / 4))
+            matrix.diagonal().add_(2**levels)
             # The matrix's memory is used again, in LAPACK's own order.
             factor, inverse = torch.linalg.cholesky(matrix), matrix.zero_().fill_diagonal_(1).T
             torch.linalg.solve_triangular(factor, inverse, upper=False, out=inverse)
