@@ -271,3 +271,14 @@ def test_tv3d_reports_progress_and_an_early_end(square):
     assert reports == sorted(reports)
     assert reports[-1] == pytest.approx(1)
     assert "didn't converge" in camera(made.buckets).doubts[0]
+
+
+@pytest.mark.parametrize("timing", ["frozen", "sequential"])
+@pytest.mark.parametrize(("frames", "shape"), [(1, (1, 1)), (2, (1, 9)), (3, (7, 1)), (5, (3, 35))])
+def test_tv3d_on_odd_rigs_keeps_a_faint_scene_on_a_high_level(frames, shape, timing):
+    rng = np.random.default_rng(frames)
+    patterns, scene = rng.random((2 * np.prod(shape) + 3, *shape)), 1 + 0.01 * rng.random(shape)
+    buckets = np.tile((patterns * scene).sum((1, 2)), (frames, 1))
+    buckets[2:3] = np.nan
+    found = tv3d(buckets, patterns, timing=timing, iterations=None).frames
+    np.testing.assert_allclose(found[:2], np.broadcast_to(scene, found[:2].shape), atol=0.005)

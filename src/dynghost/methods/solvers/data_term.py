@@ -22,8 +22,6 @@ from dynghost.patterns.grids import cosines
 Metric = Callable[[Tensor], tuple[Tensor, float]]
 """From a residual r (T, M) to S r and r · S r, for a symmetric S."""
 
-_LONGEST = 1.3
-"""A step over the shortest one so far. Longer ones make the strongest patterns swing."""
 _FLOOR = 1e-3
 """Keeps the preconditioner finite for a blank pattern."""
 
@@ -64,7 +62,7 @@ class DataTerm:
         self._norms = (norms * (1 - 2 * late * (1 - late))).float() * self._every.square()
         means = self.adjoint(self._mean)[exposure.frames]
         self._mean_norm = means.square().sum((1, 2))[:, None]
-        self._target = self._weights * self._values
+        self._target, self._step = self._weights * self._values, math.inf
 
     def metric(self, slack: float) -> Metric:
         """About (A Aᵀ + slack)⁻¹, for duals that are orthogonal to the drift.
@@ -96,20 +94,19 @@ class DataTerm:
 
         y gains `share` times δ, where (A Aᵀ + slack) δ = A x − b − slack y. One preconditioned
         step of steepest descent stands for δ: it is all but exact for orthogonal patterns, and for
-        others the next call makes up for what it misses.
+        others the next call makes up for what it misses. The step never grows again. If it is too
+        long for the strongest patterns, they swing until they set it, so nothing can diverge.
         """
-        metric, shortest = self.metric(slack), math.inf
+        metric = self.metric(slack)
 
         def ascend(scene: Tensor) -> None:
-            nonlocal shortest
             direction, size = metric(self.forward(scene).sub_(self._target).sub_(dual, alpha=slack))
             if size > 1e-30:
                 image = self.adjoint(direction)
                 step = size / (dot(image, image) + slack * dot(direction, direction))
-                shortest = min(shortest, step)
-                step = share * min(step, _LONGEST * shortest)
-                dual.add_(direction, alpha=step)
-                pull.add_(image, alpha=step)
+                self._step = min(self._step, step)
+                dual.add_(direction, alpha=share * self._step)
+                pull.add_(image, alpha=share * self._step)
 
         return ascend
 

@@ -27,12 +27,19 @@ from dynghost.methods.solvers.smoothing import local_mean, smoother
 
 _CHANGE, _MOVING_EDGE = (0.8, 0.1), (1.7, 0.2)
 """α and β are a / (ε + their term's local size over the mean gradient), with these (a, ε)."""
-_PACE, _MOST_SLACK = 0.11, 5.0
+_PACE, _MOST_SLACK = 0.175, 5.0
 """The cost is scaled, which sets the length of the steps and not the minimum. The scale is this
-share of √(contrast · height of the edges), so that a point of light grows quickly too; but no less
-than μ over the second number, or the buckets would hardly pull."""
-_RATE, _BOUNDS = 0.4, 0.05
-"""ρ, and the step of the dual for the sign. Smooth scenes like more ρ, and points less."""
+share of √(ρ · contrast · height of the edges), so that a point of light grows quickly too; but no
+less than μ over the second number, or the buckets would hardly pull."""
+_GROWING = 6
+"""After this many rounds the scale may only double, and then grow ever less: it has a bound."""
+_REACH = 5.0
+"""The most that the differences' duals tend to pull on a pixel, over the scale."""
+_RATES, _SIDE = (0.4, 0.8), 160
+"""ρ is the frame's side over this, within these. Wide shapes settle sooner with more, and points
+with less."""
+_BOUNDS = 0.05
+"""The step of the dual for the sign."""
 _FIRST_GUESS = 0.01
 """μ over the contrast, while it is unknown. With none, the weakest patterns would amplify noise."""
 _RELAXATION = 1.8
@@ -83,6 +90,7 @@ class Descent:
         # The duals of their changes in time, between two frames of zeros.
         self._changes = dark.new_zeros(3, term.shape[0] + 1, *term.shape[1:])
         self._dual, self._scale, self._rounds = term.zeros(), 1.0, 0
+        self._rate = min(max(math.sqrt(dark.numel()) / _SIDE, _RATES[0]), _RATES[1])
         self._some = slice(None, None, term.shape[0] // 8 + 1)
         _sketch(term, self._frames[0])
 
@@ -98,13 +106,13 @@ class Descent:
     def run(self, weights: Weights, steps: int, settled: float = 0.0) -> Tensor:
         """The scene (K, h, w), that many iterations on, or once it has `moved` under `settled`."""
         scene, room, done = self._frames[0], self._frames.new_zeros(7, *self.term.shape), 0
-        ahead, pull = room[0].copy_(scene), self.term.adjoint(self._dual)
+        (ahead, estimate), pull = room[:2].copy_(scene), self.term.adjoint(self._dual)
         iterate, last = self._iteration(room, pull), deque[Tensor](maxlen=_SWING)
         while done < steps:
             progress.report(done / steps)
             length = _ROUNDS[min(self._rounds, len(_ROUNDS) - 1)]
             length = length if steps - done >= 1.5 * length else steps - done
-            seen = scene[self._some].flatten(1)
+            seen = estimate[self._some].flatten(1)
             contrast = float(seen.std(1, False).mean() + 0.01 * seen.abs().mean()) + 1e-12
             limits, slack = self._renew(weights, contrast, room, pull)
             ascend = self.term.ascent(self._dual, pull, slack, _RELAXATION)
@@ -112,31 +120,39 @@ class Descent:
                 for _ in range(length):
                     ascend(ahead)
                     way = iterate(limits)
+            # The relaxed scene overshoots to either side in turn, and a scale that followed it
+            # could feed that.
+            torch.lerp(scene, ahead, (1 - _RELAXATION) / (2 - _RELAXATION), out=estimate)
             self._rounds, done = self._rounds + 1, done + length
             self.moved = float(way[self._some].square().mean().sqrt()) / max(contrast, self._scale)
             if done > _SWING * _ROUNDS[-1]:
-                last.append(scene.clone())
+                last.append(estimate.clone())
             if self.moved < settled and self._rounds >= len(_ROUNDS):
                 break
         if len(last) == _SWING and _swings(path := torch.stack(list(last))):
             return path.mean(0)
-        # The relaxed scene has overshot.
-        return scene.lerp(ahead, (1 - _RELAXATION) / (2 - _RELAXATION))
+        return estimate.clone()
 
     def _renew(
         self, weights: Weights, contrast: float, room: Tensor, pull: Tensor
     ) -> tuple[_Limits, float]:
-        """The limits that suit the scene as it is now, and the slack of the buckets."""
-        scene, slopes, work, gaps = self._frames[0], room[3:5], room[5:, 1:], room[2, 1:]
+        """The limits that suit the scene in `room[1]`, and the slack of the buckets."""
+        scene, slopes, work, gaps = room[1], room[3:5], room[5:, 1:], room[2, 1:]
         torch.sub(*_ends(scene, 1), out=slopes[0, :, :-1])
         torch.sub(*_ends(scene, 2), out=slopes[1, :, :, :-1])
         sizes = slopes[:, self._some].abs()
         usual = float(sizes.mean()) + 1e-3 * contrast
         height = dot(sizes, sizes) / (usual * sizes.numel()) + 0.01 * contrast
         space = _FIRST_GUESS * contrast if weights.space is None else weights.space
-        scale = max(_PACE * math.sqrt(contrast * height), space / _MOST_SLACK)
-        for duals in (self._frames[1:], self._changes, self._dual, pull):
+        most = self._scale * (1 + (_GROWING / self._rounds) ** 2) if self._rounds else math.inf
+        wanted = _PACE * math.sqrt(self._rate * contrast * height)
+        scale = max(min(wanted, most), space / _MOST_SLACK)
+        # What the buckets pull beyond the other terms' reach is a swing, which must not grow.
+        balanced = _REACH * self._scale / (math.sqrt(dot(pull, pull) / pull.numel()) + 1e-30)
+        for duals in (self._frames[2:], self._changes):
             duals.mul_(scale / self._scale)
+        for duals in (self._frames[1], self._dual, pull):
+            duals.mul_(1 + min(balanced, 1) * (scale / self._scale - 1))
         self._scale, factor = scale, weights.time * scale
 
         if self._rounds < _EVEN_ROUNDS or len(scene) == 1:
@@ -163,7 +179,7 @@ class Descent:
         slopes_in_time, totals = _ends(slopes, 1), (_ends(total, 1), _ends(total, 2))
         next_change, last_change = _ends(self._changes[0], 0)
         next_moving, last_moving = _ends(self._changes[1:], 1)
-        solve = smoother([_RATE] * 3, 1, total, spare)
+        solve = smoother([rate := self._rate] * 3, 1, total, spare)
 
         def iterate(limits: _Limits) -> Tensor:
             pixels.lerp_(torch.add(pixels, ahead, out=spare).clamp_(*limits.pixels), _RELAXATION)
@@ -171,11 +187,11 @@ class Descent:
             for ends, part in zip(in_space, parts, strict=True):
                 torch.sub(*ends, out=part)
             if len(gaps):
-                torch.add(changes, torch.sub(*in_time, out=gaps), alpha=_RATE, out=gaps)
+                torch.add(changes, torch.sub(*in_time, out=gaps), alpha=rate, out=gaps)
                 changes.lerp_(gaps.clamp_(*limits.changes), _RELAXATION)
                 total.add_(last_change).sub_(next_change)
-                _cut(moving, torch.sub(*slopes_in_time, out=work), limits.moving, gaps, _RATE**2)
-            _cut(edges, slopes, limits.edges, spare, _RATE)
+                _cut(moving, torch.sub(*slopes_in_time, out=work), limits.moving, gaps, rate**2)
+            _cut(edges, slopes, limits.edges, spare, rate)
             torch.add(edges, last_moving, out=slopes).sub_(next_moving)
             for (later, earlier), part in zip(totals, parts, strict=True):
                 later.add_(part)
@@ -213,13 +229,16 @@ def _sketch(term: DataTerm, scene: Tensor) -> None:
     """Fit the levels, and then the coarse modes: under few buckets, ADMM would swing about them."""
     strength, slope = scene.numel() / (_BLUR * term.zeros().numel()), torch.empty_like(scene)
     blur = smoother((_BLUR_IN_TIME, strength, strength), 2, slope, torch.empty_like(scene))
-    metric = term.metric(_SKETCH_SLACK)
-    scene += term.adjoint(metric(term.residual(scene))[0]).mean((1, 2), keepdim=True)
-    residual = term.residual(scene)
-    for _ in range(_SKETCH_STEPS):
+    metric, residual = term.metric(_SKETCH_SLACK), term.residual(scene)
+    # One level for all comes first, since the buckets may say little of a frame at either end.
+    for axes in ((0, 1, 2), (1, 2), *[()] * _SKETCH_STEPS):
         slope.copy_(term.adjoint(even := metric(residual)[0]))
-        way = blur()
-        buckets = term.forward(way.sub_(way.mean((1, 2), keepdim=True)))
+        if axes:
+            way = slope.copy_(slope.mean(axes, keepdim=True))
+        else:
+            way = blur()
+            way -= way.mean((1, 2), keepdim=True)
+        buckets = term.forward(way)
         if (curvature := metric(buckets)[1]) > 1e-30:
             length = dot(buckets, even) / curvature
             scene.add_(way, alpha=length)
