@@ -64,18 +64,28 @@ def page():
 
 
 def plot_peers():
-    figure = Figure((7.5, 4.5), layout="constrained")
-    axes = figure.subplots()
-    for name, settings, error, _, time, _ in load("peers")["rows"]:
-        place, theirs = (float(time), float(error)), " " in name
-        axes.plot(*place, "s" if theirs else "o", color="grey" if theirs else "C0")
-        label = f"{name}, {settings}" if name == "fista" else name
-        axes.annotate(
-            label, place, (0, 6 if theirs else -13), textcoords="offset points", ha="center"
-        )
-    axes.set(xscale="log", yscale="log", xlabel="ms a frame", ylabel="MSE on Moving MNIST")
-    axes.margins(0.13)
-    axes.grid(alpha=0.25)
+    result, panels = load("peers"), {}
+    for (title, *_), row in zip(result["rows"], result["measured"], strict=True):
+        panels.setdefault(title, []).append(row)
+    figure = Figure((11, 6.5), layout="constrained")
+    *places, key = figure.subplots(2, 3, sharex=True).flat
+    marks = {}
+    for axes, (title, rows) in zip(places, panels.items(), strict=False):
+        for row in rows:
+            name, theirs = row["method"], "version" in row
+            earlier = sum((" " in other) == theirs for other in marks)
+            mark = ("sD^vP*X<>"[earlier], "0.35") if theirs else ("o", f"C{earlier}")
+            marker, colour = marks.setdefault(name, mark)
+            axes.plot(row["ms"], row["error"], marker, color=colour, markersize=8, alpha=0.85)
+        error = "Held-out error" if rows[0]["case"] == "measured" else "MSE"
+        axes.set(xscale="log", xlabel="ms a frame", ylabel=error, title=title)
+        axes.set_ylim(0, 1.15 * max(row["error"] for row in rows))
+        axes.tick_params(labelbottom=True)
+        axes.grid(alpha=0.25)
+    for name, (marker, colour) in sorted(marks.items(), key=lambda item: " " in item[0]):
+        key.plot([], [], marker, color=colour, markersize=8, label=name)
+    key.legend(loc="center", frameon=False)
+    key.set_axis_off()
     figures.save(DOCS / "figures" / "peers.png", figure)
 
 
