@@ -233,6 +233,14 @@ def test_tv3d_gains_from_time_on_any_rig(spec, options, square):
     assert not result.doubts
 
 
+def test_tv3d_ties_frames_loosely_where_that_would_smear_them():
+    spec = "hadamard:size=64,count=600"
+    made = dynghost.simulate("shapes", spec, frames=3, sequences=2, snr=50, seed=3)
+    together, apart = tv3d(made), dynghost.reconstruct(made, method="admm")
+    squares = [np.mean((result.frames - made.truth) ** 2) for result in (together, apart)]
+    assert squares[0] < 1.4 * squares[1]
+
+
 def test_tv3d_takes_off_a_drifting_level_in_any_units(square):
     spec = "stone:size=16,count=128,sets=2"
     buckets = dynghost.simulate(square, spec).buckets

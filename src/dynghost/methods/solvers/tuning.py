@@ -21,6 +21,8 @@ _FOLDS, _MOST_FOLDS, _ENOUGH = 10, 3, 200
 """A trial holds out one bucket in ten, and on small scenes goes on to other tenths until enough."""
 _STEPS = 10
 """Iterations of a trial, and of each leg of the way that all trials share."""
+_SETTLING = 30
+"""Those of a trial of time's weight. For a while, any change in it only jolts the solution."""
 _MOST_LEGS, _GAIN = 10, 0.88
 """That way goes on while a leg cuts the errors to this share, as it does for a few sharp edges."""
 _FAINTEST = 0.005
@@ -63,6 +65,7 @@ class Trials:
         self._held = [(tenths == fold) & usual for fold in range(folds)]
         self._terms: dict[tuple[bool, int], list[DataTerm]] = {}
         self._errors: dict[Choice, Tensor] = {}
+        self._steps = _STEPS
         self._shared, self._done = [Descent(term, dark) for term in self.terms(first)], 0
         blind = torch.cat([term.errors(dark.new_zeros(term.shape)) for term in self.terms(first)])
         self._blind = float(blind.abs().mean().nan_to_num()) + 1e-30
@@ -94,6 +97,10 @@ class Trials:
         """Take the shared solution further: the sizes of its held-out errors, and its scene."""
         self._errors.clear()
         return self._run(self._shared, choice)
+
+    def lengthen(self, steps: int) -> None:
+        """Give later trials that many iterations."""
+        self._steps, self._errors = steps, {}
 
     def errors(self, choice: Choice) -> Tensor:
         """The sizes of this choice's errors on the held-out buckets."""
@@ -131,7 +138,7 @@ class Trials:
     def _run(self, descents: list[Descent], choice: Choice) -> tuple[Tensor, Tensor]:
         self._done += 1
         with progress.stage(*[1 - 0.8**self._done] * 2):
-            scenes = [descent.run(choice.weights, _STEPS) for descent in descents]
+            scenes = [descent.run(choice.weights, self._steps) for descent in descents]
         errors = [d.term.errors(scene) for d, scene in zip(descents, scenes, strict=True)]
         return torch.cat(errors).abs(), scenes[0]
 
@@ -168,7 +175,8 @@ def choose(
     if timing == "auto" and len(data) > 1:
         best = timed if trials.better(timed := best._replace(sequential=True), best, 3) else best
     best, space = trials.walk(best, "space", *_SPACE)
-    time = trials.walk(best, "time", *_TIME)[1] if len(data) > 1 else 1.0
     errors = trials.errors(best)
+    trials.lengthen(_SETTLING)
+    time = trials.walk(best, "time", *_TIME)[1] if len(data) > 1 else 1.0
     space = min(space, _MOST * trials.second_guess(errors))
     return best._replace(space=space, time=time), trials.share(errors)
