@@ -68,6 +68,19 @@ def test_the_program_loads_only_what_it_uses_and_leaves_in_good_order(tmp_path, 
     assert status or np.load(tmp_path / "out.npy").shape == (2, 16, 16)
 
 
+def test_a_file_that_an_own_method_leaves_open_is_written(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "log = open('log.txt', 'w')\n"
+        "def solve(buckets, patterns):\n"
+        "    log.write('called')\n"
+        "    return patterns[: len(buckets)]\n"
+    )
+    np.save(tmp_path / "b.npy", np.arange(40.0).reshape(2, 20))
+    words = "reconstruct b.npy --patterns random:size=8,count=20 --method mine:solve -o out.npy"
+    subprocess.run([sys.executable, "-m", "dynghost", *words.split()], cwd=tmp_path, check=True)
+    assert (tmp_path / "log.txt").read_text() == "called"
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_own_process = False
+_own_process, _hasty = False, True
 
 
 @contextmanager
@@ -35,13 +35,21 @@ def run_process(command: Callable[[], int]) -> None:
     @atexit.register  # The first to be registered is the last to run.
     def leave() -> None:
         """Without taking PyTorch apart. Our files are closed by now, and our threads joined."""
-        if succeeded:
+        if not _hasty:
+            gc.unfreeze()
+        elif succeeded:
             for stream in filter(None, (sys.stdout, sys.stderr)):
                 stream.flush()
             os._exit(0)
 
     succeeded = not (status := _with_room(command))
     sys.exit(status)
+
+
+def leave_in_order() -> None:
+    """For a user's code, which may count on Python to close its files."""
+    global _hasty
+    _hasty = False
 
 
 def _with_room(command: Callable[[], int]) -> int:

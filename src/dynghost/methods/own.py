@@ -19,6 +19,7 @@ from dynghost.methods.base import Estimate, Method
 from dynghost.model.measurements import Measurements
 from dynghost.options.definitions import MethodLike
 from dynghost.patterns import Schedule
+from dynghost.startup import leave_in_order
 
 
 def is_own(method: object) -> bool:
@@ -90,6 +91,7 @@ def _imported(text: str) -> Callable[..., Any]:
         raise InputError(f"--method {text}: give your own method as my_module:my_method")
     if os.getcwd() not in sys.path:  # As `python -m` has it.
         sys.path.append(os.getcwd())
+    leave_in_order()
     try:
         found = getattr(importlib.import_module(module), name)
     except Exception as error:
