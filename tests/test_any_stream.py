@@ -187,6 +187,9 @@ def test_a_float64_default_changes_nothing(method):
         assert torch.get_default_dtype() == torch.float64
     finally:
         torch.set_default_dtype(torch.float32)
+    with torch.autocast("cpu"):
+        np.testing.assert_equal(run(), expected)
+        assert torch.is_autocast_enabled("cpu")
 
 
 def test_long_work_reports_its_progress():

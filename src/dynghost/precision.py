@@ -1,4 +1,4 @@
-"""Keeps a program's own `torch.set_default_dtype` from changing our results."""
+"""Keeps a program's own default dtype and `torch.autocast` from changing our results."""
 
 import threading
 from collections.abc import Iterator
@@ -17,9 +17,12 @@ def single_precision() -> Iterator[None]:
     with _LOCK:
         _waiting.append(torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
+    casting = torch.is_autocast_enabled("cpu")  # Each thread has its own.
+    torch.set_autocast_enabled("cpu", False)
     try:
         yield
     finally:
+        torch.set_autocast_enabled("cpu", casting)
         with _LOCK:
             found = _waiting.pop()
             if not _waiting:
