@@ -21,8 +21,9 @@ _FOLDS, _MOST_FOLDS, _ENOUGH = 10, 3, 200
 """A trial holds out one bucket in ten, and on small scenes goes on to other tenths until enough."""
 _STEPS = 10
 """Iterations of a trial, and of each leg of the way that all trials share."""
-_SETTLING = 30
-"""Those of a trial of time's weight. For a while, any change in it only jolts the solution."""
+_JOLT, _SETTLING = 1.15, 30
+"""If a step either way raises the squared errors by this factor, it has only jolted the solution.
+Trials then take that many iterations."""
 _MOST_LEGS, _GAIN = 10, 0.88
 """That way goes on while a leg cuts the errors to this share, as it does for a few sharp edges."""
 _FAINTEST = 0.005
@@ -98,10 +99,6 @@ class Trials:
         self._errors.clear()
         return self._run(self._shared, choice)
 
-    def lengthen(self, steps: int) -> None:
-        """Give later trials that many iterations."""
-        self._steps, self._errors = steps, {}
-
     def errors(self, choice: Choice) -> Tensor:
         """The sizes of this choice's errors on the held-out buckets."""
         if choice not in self._errors:
@@ -113,6 +110,13 @@ class Trials:
         """True if the errors fall by more than that many deviations of chance."""
         gains = self.errors(old) - self.errors(new)
         return len(gains) > 1 and bool(gains.sum() > deviations * gains.std() * len(gains) ** 0.5)
+
+    def settle(self, best: Choice, factor: float) -> None:
+        """Lengthen later trials, if these are too short to judge a step in time's weight."""
+        each = (self.errors(best._replace(time=best.time * factor**k)) for k in (0, 1, -1))
+        own = dot(errors := next(each), errors)
+        if all(dot(other, other) > _JOLT * own for other in each):
+            self._steps, self._errors = _SETTLING, {}
 
     def walk(self, best: Choice, name: str, factor: float, spread: float) -> tuple[Choice, float]:
         """The likeliest choice in steps of `factor`, and a parabola's minimum through its costs.
@@ -175,8 +179,9 @@ def choose(
     if timing == "auto" and len(data) > 1:
         best = timed if trials.better(timed := best._replace(sequential=True), best, 3) else best
     best, space = trials.walk(best, "space", *_SPACE)
-    errors = trials.errors(best)
-    trials.lengthen(_SETTLING)
-    time = trials.walk(best, "time", *_TIME)[1] if len(data) > 1 else 1.0
+    errors, time = trials.errors(best), 1.0
+    if len(data) > 1:
+        trials.settle(best, _TIME[0])
+        time = trials.walk(best, "time", *_TIME)[1]
     space = min(space, _MOST * trials.second_guess(errors))
     return best._replace(space=space, time=time), trials.share(errors)
