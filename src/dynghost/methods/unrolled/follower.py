@@ -82,14 +82,16 @@ def follow(
     out, features = refiners[0](inputs, told, None, 1, past.follower_keys)
     out = maps.unpadded(out, frames)
     frames = changed(frames, spread, typical, inputs, out.unbind(2))
-    frames = (frames + (maps.tanh(out[:, :, 3:]) * torch.stack(others, 2)).sum(2)).clamp(0, white)
-    size = out[:, :, 2].sigmoid() * 2
+    frames = (frames + (maps.tanh(out[:, :, 3:6]) * torch.stack(others, 2)).sum(2)).clamp(0, white)
+    size, (kept, unpulled) = out[:, :, 2].sigmoid() * 2, out[:, :, 6:].sigmoid().unbind(2)
     with maps.full_precision(frames):
         change = typical * data_step(frames, buckets, buckets.own(size), _STEPS)
     past.skip(torch.stack([frames, *[size * 3**-0.5] * 3]))  # Their errors have three parts.
     inputs = seen(frames := frames + change, buckets, guessed.mean - frames, change)
     out = maps.unpadded(refiners[1](inputs, facts, features, 1, past.keys[-1])[0], frames).unbind(2)
+    # Where nothing has changed, refining the same picture again and again would only wear it down.
     frames = changed(frames, spread, typical, inputs, out)
+    frames = frames.lerp(guessed.frames.addcmul(unpulled, guessed.pull, value=-1), kept)
     past.add(problem.start, frames, guessed.mean.lerp(frames.relu(), _RENEWED))
     return frames, spread.log() + out[2]
 

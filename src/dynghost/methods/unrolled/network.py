@@ -75,9 +75,9 @@ class Stages(Network):
                 Sharpener(7, widths[0], max(n, 4) + 1, sizes.sharp_width) for n in outputs
             )
         if sizes.follower_width:
-            # Also shares of three other estimates, and one size of the error.
+            # It has one size of the error, shares of three other estimates, and two of its guess.
             own = widths[0], widths[1], sizes.follower_width
-            self.follower = Refiner(len(GAINS) + 1, FACTS + 4, 6, own)
+            self.follower = Refiner(len(GAINS) + 1, FACTS + 4, 8, own)
         if sizes.memory_width:
             widths = sizes.memory_width, sizes.memory_width // 2 * 2 + 32, widths[2]
             self.memory = LongMemory(sizes.stages, widths, sizes.data_steps, False)
