@@ -162,7 +162,7 @@ class Detector(ABC):
 
     def check_readings(self, readings: Tensor, name: str) -> None:
         """Refuse readings that this detector can't have given."""
-        if readings.isinf().any():
+        if np.isinf(readings.numpy(force=True)).any():
             raise InputError(f"{name}: holds infinite values; mark lost buckets with NaN")
 
     @abstractmethod

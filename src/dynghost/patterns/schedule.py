@@ -78,6 +78,8 @@ class Schedule:
 
     def numbers(self, first: int, frames: int) -> Tensor:
         """The patterns of these frames, as `operator` numbers them: (T, M)."""
+        if frames > 1 and self.length == self.count:
+            return self.numbers(0, 1).repeat(frames, 1)
         places = torch.arange(first * self.count, (first + frames) * self.count) % self.length
         return (places if self.order is None else self.order[places]).view(frames, self.count)
 

@@ -22,11 +22,16 @@ def check_buckets(buckets: Array, name: str, schedule: Schedule, detector: Detec
     values = torch.from_numpy(np.array(buckets, np.float64, order="C", ndmin=3))
     detector.check_readings(values, name)
     light = detector.read(values).values
-    if light.isnan().all():
+    if _lost(light).all():
         cause = "NaN" if values.isnan().all() else "lost or saturated"
         raise InputError(f"{name}: every bucket is {cause}; check the recording and the detector")
     check_range(light, name, schedule)
     return values
+
+
+def _lost(buckets: Tensor) -> Array:
+    """NumPy finds NaN several times as quickly as PyTorch does."""
+    return np.isnan(buckets.numpy())
 
 
 def check_range(light: Tensor, name: str, schedule: Schedule) -> None:
@@ -40,7 +45,7 @@ def check_range(light: Tensor, name: str, schedule: Schedule) -> None:
 
 def far_from_buckets(buckets: Tensor) -> Tensor:
     """(..., T, M) → (..., T): True where a frame and both its neighbours have no bucket."""
-    lost = functional.pad(buckets.isnan().all(-1), (1, 1), value=True)
+    lost = functional.pad(torch.from_numpy(np.asarray(_lost(buckets).all(-1))), (1, 1), value=True)
     return lost.unfold(-1, 3, 1).all(-1)
 
 
@@ -77,6 +82,8 @@ def dead_channels(buckets: Tensor, axis: ChannelAxis | None) -> list[str]:
 
 
 def saturation(buckets: Tensor, detector: Detector) -> list[str]:
-    saturated = detector.read(buckets).values.isnan() & ~buckets.isnan()
+    if (light := detector.read(buckets).values) is buckets:
+        return []
+    saturated = _lost(light) & ~_lost(buckets)
     worst = float(saturated.sum(-1).max()) / buckets.shape[-1]
     return [str(Doubt(Kind.SATURATED, f"{worst:.0%}"))] if worst > 0.1 else []
