@@ -12,6 +12,7 @@ from dynghost.inference.likelihood import GRID
 from dynghost.inference.noise import is_complete
 from dynghost.methods.base import blacken
 from dynghost.methods.unrolled.grid import WorkingGrid
+from dynghost.methods.unrolled.light_meter import LightMeter
 from dynghost.methods.unrolled.network import Stages
 from dynghost.methods.unrolled.refiner import PATCH
 from dynghost.methods.unrolled.smear import Smear
@@ -31,8 +32,6 @@ _HEDGE, _FEW, _LITTLE_BLACK = 0.3, 64, 0.2
 their MSE from up to 1.3 times gp's to 1.07."""
 _NEXT_TO_NONE = 0.05
 """Of a frame's buckets. With a tenth of them, the network was well ahead of gp."""
-_GAIN_ERROR = 0.01
-"""About how far off the network's total light is."""
 
 
 class Run:
@@ -101,7 +100,9 @@ class Run:
         if self.start.fine is not None:
             frames += self.rig.frames(self.start.fine / self.scale)
         frames.clamp_(0, 1 if self.bounded else None)
-        frames.mul_((self._gains(frames) * self.scale).float()[:, None, None])
+        frames.mul_(
+            (LightMeter(self.start, self.scale).gains(frames) * self.scale).float()[:, None, None]
+        )
         return blacken(frames, self.posterior.measured.values[0, self.start.frames])
 
     def coefficients(self) -> Tensor:
@@ -152,34 +153,6 @@ class Run:
         smooth = self.posterior.fit.prior.smoothness >= 1 and not self.rig.coherent
         few = self.start.data.count <= _FEW and not self.grid.remembers
         return (smooth or few) and not self.network.least_black and self._black < _LITTLE_BLACK
-
-    def _gains(self, frames: Tensor) -> Tensor:
-        """Factors that give each frame its total light, which the buckets mostly know better."""
-        rig, fit, data = self.rig, self.posterior.fit, self.start.data
-        numbers, places = data.distinct
-        patterns = rig.select(numbers)
-
-        def probe() -> tuple[Tensor, Tensor]:
-            """The sum of patterns that best measures that, with the noise of one bucket a frame."""
-            weights = patterns.totals / (patterns.totals.norm() + 1e-300)
-            summed = patterns.operator.adjoint(weights * (data.count / len(numbers)) ** 0.5)
-            return summed, rig.frames(summed)
-
-        coefficients, picture = rig.cache(("probe", patterns.key), probe)
-        measured = (self.start.coefficients * coefficients).sum((1, 2)) / self.scale
-        if rig.coherent:  # gp's rough answer can be 1% off the constant pattern's own bucket.
-            left = data.values[0] - patterns.operator.per_frame(places).forward(
-                self.start.coefficients
-            )
-            measured += rig.level(left, patterns.totals[places]) * coefficients[0, 0] / self.scale
-        drawn = frames.flatten(1) @ picture.flatten()
-        noise = math.sqrt(fit.amplitude * rig.noise(fit.prior)) / self.scale
-        trust = 1 / (1 + (noise / (_GAIN_ERROR * measured)) ** 2)
-        # A few bright points must not pay for what cutting at zero adds everywhere else.
-        most = (self.start.spread.mean((1, 2)) / abs(self.scale) / frames.amax((1, 2))).clamp(
-            max=0.05
-        )
-        return 1 + (trust * (measured / drawn - 1)).nan_to_num(0, 0, 0).clamp(-most, most)
 
 
 def deviations(errors: Tensor, scale: float, shape: Shape) -> Tensor:

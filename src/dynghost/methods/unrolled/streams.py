@@ -13,6 +13,7 @@ from dynghost.methods.gp import GaussianProcess, GaussianStream, frame_misfits
 from dynghost.methods.unrolled.follower import guess
 from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.methods.unrolled.held_out import stands_aside
+from dynghost.methods.unrolled.light_meter import LightMeter
 from dynghost.methods.unrolled.memory import Recall
 from dynghost.methods.unrolled.network import CORRECTED, Stages
 from dynghost.methods.unrolled.newest import is_plain, newest_frame
@@ -61,19 +62,21 @@ class NetworkStream(GaussianStream):
         if afresh or not 1 / _DRIFT < self._scale / run.scale < _DRIFT:
             self._past, self._scale = Past(len(self.network.refiners)), run.scale
         # The follower knows neither fine layers, nor smears, nor detail beyond the grid.
-        self._follows = not (self.grid.sharp or run.posterior.fit.sequential or self._needless)
-        self._follows = self._follows and run.start.fine is None
+        follows = not (self.grid.sharp or run.posterior.fit.sequential or self._needless)
+        follows = follows and run.start.fine is None
         self._bounded, self._plain = run.bounded, None
+        self._meter = LightMeter(run.start, self._scale) if follows else None
 
     def mended(self, posterior: Posterior) -> Estimate:
         """The network's answer for the last frame."""
         network, past, trusted = self.network, self._past, self._trusted
         past.hurried = self.hurried
-        if self._follows and network.can_follow(past):
+        if self._meter and network.can_follow(past):
             with torch.inference_mode():
                 guessed = guess(problem := self._newest(posterior), past)
                 if followed := self.hurried or guessed.close:
                     both = torch.cat(network.follow(problem, past, guessed))
+                    both[0] *= self._meter.gains_on_grid(past.finals[-1][0], problem.start[0])
             if followed:
                 return self._estimate(posterior, both, self._scale)
         start = Start(self.grid, posterior, slice(-min(len(past.finals) + 1, CORRECTED), None))

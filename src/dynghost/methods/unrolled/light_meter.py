@@ -1,0 +1,62 @@
+"""A frame's total light, which its buckets mostly know better than the network does."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from dynghost.methods.unrolled.start import Start
+
+_GAIN_ERROR = 0.01
+"""About how far off the network's total light is."""
+_MOST = 0.05
+
+
+class LightMeter:
+    """The sum of a start's patterns that best measures that, with the noise of one bucket a frame.
+
+    Its `gains` are factors (T,) for frames in units of `scale`.
+    """
+
+    def __init__(self, start: Start, scale: float) -> None:
+        grid, rig, fit, numbers = (
+            start.grid,
+            start.grid.rig,
+            start.posterior.fit,
+            start.data.distinct[0],
+        )
+        self._start, self._scale, self._patterns = start, scale, rig.select(numbers)
+        self._noise = math.sqrt(fit.amplitude * rig.noise(fit.prior)) / scale
+        self._spread = start.spread.mean((1, 2)) / abs(scale)
+
+        def probe() -> tuple[Tensor, Tensor, Tensor]:
+            weights = self._patterns.totals / (self._patterns.totals.norm() + 1e-300)
+            weights = weights * (start.data.count / len(numbers)) ** 0.5
+            summed, pixels = self._patterns.operator.adjoint(weights), math.prod(rig.shape)
+            coarse = grid.on_grid(summed) * (pixels / grid.lit.numel())
+            return summed, rig.frames(summed).flatten(), coarse.flatten()
+
+        self._probe, self._picture, self._coarse = rig.cache(("probe", self._patterns.key), probe)
+
+    def gains(self, frames: Tensor) -> Tensor:
+        """For the start's own frames, (T, H, W)."""
+        start, patterns, rig = self._start, self._patterns, self._start.grid.rig
+        measured = (start.coefficients * self._probe).sum((1, 2))
+        if rig.coherent:  # gp's rough answer can be 1% off the constant pattern's own bucket.
+            places = start.data.distinct[1]
+            seen = patterns.operator.per_frame(places).forward(start.coefficients)
+            left = rig.level(start.data.values[0] - seen, patterns.totals[places])
+            measured += left * self._probe[0, 0]
+        drawn = frames.flatten(1) @ self._picture
+        return self._factors(measured / self._scale, drawn, self._spread / frames.amax((1, 2)))
+
+    def gains_on_grid(self, frames: Tensor, plain: Tensor) -> Tensor:
+        """For a later frame of a stream and gp's picture of it, each (1, h, w)."""
+        measured, drawn = (torch.cat([plain, frames]).flatten(1) @ self._coarse).split(1)
+        return self._factors(measured, drawn, self._spread[-1] / frames.max())
+
+    def _factors(self, measured: Tensor, drawn: Tensor, most: Tensor) -> Tensor:
+        """`most` keeps a few bright points from paying for what cutting at zero adds elsewhere."""
+        trust = 1 / (1 + (self._noise / (_GAIN_ERROR * measured)) ** 2)
+        most = most.clamp(max=_MOST)
+        return 1 + (trust * (measured / drawn - 1)).nan_to_num(0, 0, 0).clamp(-most, most)
