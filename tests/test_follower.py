@@ -59,8 +59,9 @@ def test_a_guess_finds_the_shift_and_the_gain(down, across, gain):
     guessed = follower.guess(problem.newest(), past)
     assert guessed.close
     # With the pull, the buckets themselves would hide a wrong shift. The edges are gp's.
-    moved = (guessed.frames - guessed.pull)[0, 0]
-    np.testing.assert_allclose(moved[6:-6, 6:-6], after[6:-6, 6:-6], atol=0.03)
+    moved = (guessed.frames - guessed.pull)[0, 0].numpy()
+    left, change = (np.linalg.norm((m - after)[6:-6, 6:-6]) for m in (moved, before))
+    assert left < 0.25 * change + 0.03
 
 
 def test_a_frame_that_the_last_does_not_foretell_is_not_followed():
@@ -84,11 +85,12 @@ def test_following_is_about_as_good_as_all_the_stages(scenes, snr):
 
 
 @pytest.mark.parametrize("snr", [None, 40])
-def test_a_long_still_stream_does_not_drift(snr):
-    truth = dynghost.simulate("shapes", SPECKLE, frames=1, seed=2).truth.repeat(200, 0)
+def test_a_long_still_stream_settles_far_below_gp_s_error(snr):
+    truth = dynghost.simulate("shapes", SPECKLE, frames=1, seed=2).truth.repeat(160, 0)
     made = dynghost.simulate(truth, SPECKLE, snr=snr)
     errors = np.square(pushed(dynghost.Reconstructor(SPECKLE), made.buckets) - truth).mean((1, 2))
-    assert errors[-32:].mean() < 1.15 * errors[4:20].mean()
+    plain = np.square(dynghost.reconstruct(made, method="gp").frames - truth).mean()
+    assert errors[-32:].mean() < min(1.1 * errors[-64:-32].mean(), 0.5 * plain)
 
 
 @pytest.mark.parametrize("kept", [False, True])

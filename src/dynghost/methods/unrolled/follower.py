@@ -21,7 +21,11 @@ _PRECISIONS = 1.0, 1.0, 25.0
 """1 over the prior variance of what the search for a shift has missed, in px², and of a gain."""
 _LARGEST_MISS = 2.0
 """Pixels. A step of Gauss and Newton can't see further."""
-_CLOSE = 9.0
+_CLOSE = 0.2
+"""Of the first of `Guess.misfits`: about twice the residual that gp's own error would give. One
+validation frame in fifty has more, and so has a cut."""
+_SAME = -0.7
+"""Below that misfit the buckets say next to nothing new, and the guess is kept more and more."""
 _STEPS = 3
 """Of conjugate gradients, as the shipped follower was trained."""
 _RENEWED = 0.25
@@ -91,6 +95,7 @@ def follow(
     out = maps.unpadded(refiners[1](inputs, facts, features, 1, past.keys[-1])[0], frames).unbind(2)
     # Where nothing has changed, refining the same picture again and again would only wear it down.
     frames = changed(frames, spread, typical, inputs, out)
+    kept = kept.lerp(kept.new_ones(()), (_SAME - guessed.misfits[..., :1, None]).mul(4).clamp(0, 1))
     frames = frames.lerp(guessed.frames.addcmul(unpulled, guessed.pull, value=-1), kept)
     past.add(problem.start, frames, guessed.mean.lerp(frames.relu(), _RENEWED))
     return frames, spread.log() + out[2]

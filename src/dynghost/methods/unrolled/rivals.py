@@ -18,7 +18,7 @@ from dynghost.model.measurements import Measurements
 from dynghost.patterns import Fast
 
 _QUICK, _AFFORDABLE = 2**19, 2**21
-"""Values of written-out patterns, for which total variation takes about 1 and 5 s. A single frame
+"""Values of written-out patterns, for which total variation is quick, and bearable. A single frame
 may have twice the second. A transform of up to 64×64 pixels is quick too."""
 _EDGES_A_BUCKET, _EDGES_IF_QUICK, _EDGES_A_PIXEL = 0.4, 1.2, 0.2
 """On validation scenes with more edges than these, total variation seldom repaid its time."""

@@ -27,7 +27,7 @@ from dynghost.patterns.schedule import TIMINGS
 _ALL, _LAST = slice(None), slice(-1, None)
 _DRIFT = 1.4
 """Under one set, the frames before are dropped if the scene's scale changes by this factor."""
-_LONGEST_FIT = 64
+_ANEW, _LONGEST_FIT = 8, 64
 """Frames."""
 
 
@@ -71,7 +71,9 @@ class NetworkStream(GaussianStream):
         """The network's answer for the last frame."""
         network, past, trusted = self.network, self._past, self._trusted
         past.hurried = self.hurried
-        if self._meter and network.can_follow(past):
+        # Followed for long, a still picture wears down, so each new fit starts from gp's again.
+        anew = self._age == 0 and len(self.recent) >= _ANEW and not self.hurried
+        if self._meter and network.can_follow(past) and not anew:
             with torch.inference_mode():
                 guessed = guess(problem := self._newest(posterior), past)
                 if followed := self.hurried or guessed.close:
