@@ -72,7 +72,7 @@ class NetworkStream(GaussianStream):
         network, past, trusted = self.network, self._past, self._trusted
         past.hurried = self.hurried
         # Followed for long, a still picture wears down, so each new fit starts from gp's again.
-        anew = self._age == 0 and len(self.recent) >= _ANEW and not self.hurried
+        anew = self._age == 0 and len(self.recent) >= _ANEW
         if self._meter and network.can_follow(past) and not anew:
             with torch.inference_mode():
                 guessed = guess(problem := self._newest(posterior), past)
