@@ -21,9 +21,9 @@ _PRECISIONS = 1.0, 1.0, 25.0
 """1 over the prior variance of what the search for a shift has missed, in px², and of a gain."""
 _LARGEST_MISS = 2.0
 """Pixels. A step of Gauss and Newton can't see further."""
-_CLOSE = 0.2
-"""Of the first of `Guess.misfits`: about twice the residual that gp's own error would give. One
-validation frame in fifty has more, and so has a cut."""
+_CLOSE = 0.35
+"""Of the first of `Guess.misfits`: four times the squared residual that gp's error gives. Few
+validation frames have more, but a cut has."""
 _SAME = -0.7
 """Below that misfit the buckets say next to nothing new, and the guess is kept more and more."""
 _STEPS = 3

@@ -27,7 +27,9 @@ from dynghost.patterns.schedule import TIMINGS
 _ALL, _LAST = slice(None), slice(-1, None)
 _DRIFT = 1.4
 """Under one set, the frames before are dropped if the scene's scale changes by this factor."""
-_ANEW, _LONGEST_FIT = 8, 64
+_MOST_FOLLOWED, _SETTLED = 15, 8
+"""Frames in a row that take the short way, and the one at which the first good fit is made."""
+_LONGEST_FIT = 64
 """Frames."""
 
 
@@ -40,7 +42,7 @@ class NetworkStream(GaussianStream):
         super().__init__(method, timing)
         self.network, self.grid, self._scale = network, grid, 0.0
         self._plain: Problem | None = None
-        self._bounded = False
+        self._bounded, self._followed = False, 0
 
     def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
         if renewed:
@@ -71,8 +73,8 @@ class NetworkStream(GaussianStream):
         """The network's answer for the last frame."""
         network, past, trusted = self.network, self._past, self._trusted
         past.hurried = self.hurried
-        # Followed for long, a still picture wears down, so each new fit starts from gp's again.
-        anew = self._age == 0 and len(self.recent) >= _ANEW
+        # Followed for long, a still picture wears down, so now and then gp's is the start again.
+        anew = self._followed >= _MOST_FOLLOWED or len(self.recent) == _SETTLED
         if self._meter and network.can_follow(past) and not anew:
             with torch.inference_mode():
                 guessed = guess(problem := self._newest(posterior), past)
@@ -80,7 +82,9 @@ class NetworkStream(GaussianStream):
                     both = torch.cat(network.follow(problem, past, guessed))
                     both[0] *= self._meter.gains_on_grid(past.finals[-1][0], problem.start[0])
             if followed:
+                self._followed += 1
                 return self._estimate(posterior, both, self._scale)
+        self._followed = 0
         start = Start(self.grid, posterior, slice(-min(len(past.finals) + 1, CORRECTED), None))
         with torch.inference_mode():
             both = torch.cat(network(start.problem(_ALL, self._scale).to(network.device), past))
