@@ -104,3 +104,13 @@ def test_fine_tuning_drops_the_follower_unless_it_is_to_be_trained(tmp_path, kep
     assert hasattr(tuned, "follower") == kept
     if kept:
         assert 0 < (tuned.follower.leave.weight - general.follower.leave.weight).abs().max() < 0.01
+
+
+def test_push_leaves_the_number_of_threads_as_it_was():
+    camera, before = dynghost.Reconstructor(SPECKLE), torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        pushed(camera, dynghost.simulate("shapes", SPECKLE, frames=3).buckets)
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)

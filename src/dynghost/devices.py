@@ -1,6 +1,8 @@
 """Where a network runs: the one choice of a device, and what each kind of device can do."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -53,6 +55,19 @@ def choose_device(name: str = "auto", index: int | None = None, test: bool = Tru
         f"no {_TITLES[kind]} device can be used ({fault}); check the driver and that this "
         "PyTorch was built for it, or use --device cpu"
     )
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Within, PyTorch shares out no operation of this thread. Small ones are then the quicker."""
+    threads = torch.get_num_threads()
+    if threads > 1:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        if threads > 1:
+            torch.set_num_threads(threads)
 
 
 def has_bfloat16(device: torch.device) -> bool:

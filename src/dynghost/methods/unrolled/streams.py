@@ -1,11 +1,13 @@
 """`push` for the network: only the newest frame goes through it. `misfit` is gp's."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 
 import torch
 from torch import Tensor
 
+from dynghost.devices import one_core
 from dynghost.inference.checks import holds_picture
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.base import Estimate, blacken
@@ -21,10 +23,13 @@ from dynghost.methods.unrolled.problem import Problem
 from dynghost.methods.unrolled.run import Run, at_least_if_thin, deviations
 from dynghost.methods.unrolled.stage import Past
 from dynghost.methods.unrolled.start import Start
+from dynghost.model.measurements import Measurements
 from dynghost.patterns.grids import enlarge
 from dynghost.patterns.schedule import TIMINGS
 
 _ALL, _LAST = slice(None), slice(-1, None)
+_SMALL = 48**2
+"""Pixels of a grid on which one core is quicker than two, by a tenth."""
 _DRIFT = 1.4
 """Under one set, the frames before are dropped if the scene's scale changes by this factor."""
 _MOST_FOLLOWED, _SETTLED = 15, 8
@@ -43,6 +48,10 @@ class NetworkStream(GaussianStream):
         self.network, self.grid, self._scale = network, grid, 0.0
         self._plain: Problem | None = None
         self._bounded, self._followed = False, 0
+
+    def push(self, frame: Measurements) -> Estimate:
+        with one_core() if self.grid.lit.numel() <= _SMALL else nullcontext():
+            return super().push(frame)
 
     def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
         if renewed:

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
-import torch
 
 import dynghost
 from dynghost.detectors import PhotonCounter
+from dynghost.devices import one_core
 from dynghost.errors import InputError, check_number
 from dynghost.files.access import PathLike, check_new, check_output
 from dynghost.files.channels import channel_names
@@ -173,12 +173,10 @@ def _interruptible(session: Session) -> Iterator[None]:
     own = threading.current_thread() is threading.main_thread()
     stops = [signal.SIGINT, signal.SIGTERM] * own
     before = [signal.signal(stop, lambda *_: session.ended.set()) for stop in stops]
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # One frame is too small to share out, and the browser needs a core.
     try:
-        yield
+        with one_core():  # The browser needs the other.
+            yield
     finally:
-        torch.set_num_threads(threads)
         for stop, handler in zip(stops, before, strict=True):
             signal.signal(stop, handler)
 
