@@ -99,8 +99,11 @@ def check_the_patterns(page):
     let_pass(page, 5)
     fixed = likeness(page)
     page.locator("#patterns").select_option("video")
-    let_pass(page, 16)
-    assert 1 - likeness(page) < 0.85 * (1 - fixed)
+    for _ in range(12):  # At the demo's rate, many frames can pass before the switch is made.
+        let_pass(page, 16)
+        if sharper := 1 - likeness(page) < 0.85 * (1 - fixed):
+            break
+    assert sharper
 
 
 def check_pause_and_snapshot(page):
