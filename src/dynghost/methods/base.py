@@ -107,7 +107,9 @@ class Stream:
     hurried = False
     """Once True, it may give up a little quality for time."""
 
-    def __init__(self, method: Method, timing: str, length: int) -> None:
+    def __init__(
+        self, method: Callable[[Measurements, str], Estimate], timing: str, length: int
+    ) -> None:
         self.method, self.timing = method, "frozen" if timing == "auto" else timing
         self.recent = deque[Measurements](maxlen=length)
 

@@ -14,7 +14,8 @@ from dynghost.inference.guidance import guided
 from dynghost.inference.leftover import FEW_NODES, Leftover
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.base import Estimate, Method, PerChannel
-from dynghost.methods.gp import GaussianProcess, alike, guarded, joined
+from dynghost.methods.flashes import alike
+from dynghost.methods.gp import GaussianProcess, guarded, joined
 from dynghost.model.channels import Channels
 from dynghost.model.measurements import Measurements
 

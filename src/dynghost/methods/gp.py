@@ -12,12 +12,13 @@ from torch.nn import functional
 
 from dynghost import progress
 from dynghost.inference.checks import blank_stretches, glitches, holds_picture
-from dynghost.inference.choice import window_size
 from dynghost.inference.fitting import LONG_LIST
-from dynghost.inference.likelihood import GRID, SAMPLE, Fit
+from dynghost.inference.likelihood import GRID, SAMPLE
 from dynghost.inference.posterior import Posterior
 from dynghost.inference.stein import no_worse_than_inverse
 from dynghost.methods.base import Estimate, Method, Stream
+from dynghost.methods.flashes import alike
+from dynghost.methods.gp_stream import GaussianStream
 from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.measurements import Measurements
 from dynghost.model.prior import Prior
@@ -25,8 +26,6 @@ from dynghost.model.rig import Rig
 from dynghost.patterns import Schedule
 from dynghost.patterns.schedule import TIMINGS
 
-_CHANGE, _CUT = 1.5, 4.0
-"""A change in brightness by these factors renews a stream's fit, or starts afresh."""
 _FAIR_MISFIT = 1.3
 """Errors have heavier tails than a Gaussian's, so intervals that hold come with up to this."""
 _UNCONVERGED = "give --noise-std, if you know it, or use --method admm"
@@ -116,46 +115,6 @@ class GaussianProcess(Method):
         return GaussianStream(self, timing)
 
 
-class GaussianStream(Stream):
-    """Solves the latest frames again at each push, under a fit that is renewed now and then."""
-
-    method: GaussianProcess
-
-    def __init__(self, method: GaussianProcess, timing: str) -> None:
-        super().__init__(method, timing, 16 if method.schedule.sets == 1 else 32)
-        self._fit: Fit | None = None
-        self._age, self._levels, self._fitted_level = 0, list[float](), math.nan
-
-    def push(self, frame: Measurements) -> Estimate:
-        method, (level,) = self.method, self.method.brightness(frame)
-        self._levels = [*self._levels[-len(self.recent) :], level]
-        if len(alike(self._levels)) > 1:
-            self.recent.clear()
-            self._levels = [level]
-        self.recent.append(frame)
-        data, self._age = Measurements.join(list(self.recent)), self._age + 1
-        length = window_size(method.rig, data, self.timing == "sequential")[0]
-        data = data.select(slice(-length, None)) if length < len(data) else data
-        changed = level > _CHANGE * self._fitted_level or _CHANGE * level < self._fitted_level
-        if renewed := self._fit is None or changed or self.due() or not self._fit.amplitude:
-            posterior = method.fit(data, self.timing)
-            self._fit, self._age, self._fitted_level = posterior.fit, 0, level
-        else:
-            assert self._fit is not None
-            posterior = Posterior(method.rig, data, self._fit)
-        found = self.newest(posterior, renewed)
-        # A few frames are too few to doubt.
-        return found if len(self.recent) >= 16 else replace(found, doubts=list)
-
-    def due(self) -> bool:
-        """True if the fit is old enough to be renewed."""
-        return len(self.recent) <= 8 or self._age >= (16 if len(self.recent) >= 16 else 4)
-
-    def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
-        """The last frame. `renewed` says that the fit is new."""
-        return self.method.plain(posterior, slice(-1, None))
-
-
 def frame_misfits(posterior: Posterior, frames: slice) -> Tensor:
     """The RMS of `Posterior.held_out` in each of these frames."""
     return posterior.held_out()[frames].square().nanmean((1, 2)).sqrt().float()
@@ -193,23 +152,6 @@ def guarded(
         return errors if least is None else errors.maximum(least)
 
     return replace(found, frames=frames, std=widened, misfit=lambda: misfit().clone())
-
-
-def alike(levels: list[float]) -> list[slice]:
-    """Split frames where a flash or a fade leaves them too different for one amplitude.
-
-    >>> alike([8.0, 7.0, math.nan, 1.0, 0.5])
-    [slice(0, 3, None), slice(3, 5, None)]
-    """
-    starts, low, high = [0], math.inf, 0.0
-    least = 1e-6 * max((level for level in levels if level > 0), default=0)
-    for t, level in enumerate(levels):
-        if not math.isnan(level):
-            low, high = min(low, level), max(high, level)
-            if high > _CUT * max(low, least):
-                starts.append(t)
-                low = high = level
-    return [slice(*ends) for ends in itertools.pairwise([*starts, len(levels)])]
 
 
 def joined(parts: list[Estimate]) -> Estimate:

@@ -11,7 +11,8 @@ from dynghost.devices import one_core
 from dynghost.inference.checks import holds_picture
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.base import Estimate, blacken
-from dynghost.methods.gp import GaussianProcess, GaussianStream, frame_misfits
+from dynghost.methods.gp import GaussianProcess, frame_misfits
+from dynghost.methods.gp_stream import GaussianStream
 from dynghost.methods.unrolled.follower import guess
 from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.methods.unrolled.held_out import stands_aside
