@@ -14,7 +14,9 @@ from common import parser, process, run
 
 import dynghost
 
-RELEASE, ROOT, RECORDINGS = "92a4707", Path(__file__).parents[1], 6
+RELEASE, ROOT = "92a4707", Path(__file__).parents[1]
+TIMED, EARLIER = 6, 3
+"""Recordings: those that count, and the others that a prepared rig has met before them."""
 ROWS = {
     "8 sequences of 8 frames, 188 `fibre` patterns, 256×256": ("frames", "fibre", 8, 8),
     "The same with `std`, `misfit` and `doubts`": ("checks", "fibre", 8, 8),
@@ -25,8 +27,8 @@ ROWS = {
 
 
 def recordings(patterns, sequences, frames, data):
-    """Digits, shapes and mixed scenes, at 40 dB and without noise."""
-    for number in range(RECORDINGS):
+    """Digits, shapes and mixed scenes, at 40 dB and without noise. The `TIMED` ones come first."""
+    for number in range(TIMED + EARLIER):
         scenes = ("mnist", "shapes", "mixed")[number % 3]
         options = {"frames": frames, "snr": (40, None)[number % 2], "seed": 100 + number}
         options |= {"data": data} if scenes == "mnist" else {}
@@ -34,7 +36,7 @@ def recordings(patterns, sequences, frames, data):
 
 
 def prepared(file, job, versions):
-    """For each recording and version: seconds, peak GB and the frames. Each has one run before."""
+    """For each recording and version: seconds, peak GB and the frames, on its first run."""
     words = [sys.executable, Path(__file__).with_name("release_worker.py"), file, job]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     workers = [subprocess.Popen(words, env=version, **pipes) for version in versions]
@@ -43,8 +45,10 @@ def prepared(file, job, versions):
         print(number, file=worker.stdin, flush=True)
         return *map(float, worker.stdout.readline().split()), np.load(f"{file}.out.npy")
 
-    for number in range(RECORDINGS):
-        yield [once(worker, number) for _ in range(2) for worker in workers][2:]
+    for number in range(-EARLIER, TIMED):
+        both = [once(worker, number) for worker in workers]
+        if number >= 0:
+            yield both
     for worker in workers:
         worker.communicate()
 
@@ -62,7 +66,7 @@ def commands(file, spec, versions):
         "-o",
         output,
     )
-    for buckets in np.load(file)["buckets"]:
+    for buckets in np.load(file)["buckets"][:TIMED]:
         np.save(source, buckets)
         yield [(*process(*words, env=version)[1:], np.load(output)) for version in versions]
 
@@ -98,7 +102,7 @@ def release(options):
                     (taken, peak, dynghost.evaluate(out, each.truth)["mse"])
                     for taken, peak, out in both
                 ]
-                for both, each in zip(runs, made, strict=True)
+                for both, each in zip(runs, made[:TIMED], strict=True)
             ]
             (before, old_peak, old_mse), (now, peak, mse) = np.transpose(found, (1, 2, 0))
             unit, factor = (
