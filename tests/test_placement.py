@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from both_devices import DENSE, assert_alike, measured, rounding_program, whole_and_pushed
 from second_device import CPU, DEVICE, second_device
 
 import dynghost
 from dynghost import InputError, devices
 from dynghost.placement import placed, working_on
-
-DENSE = "random:count=30,size=12x16"
 
 
 @pytest.fixture
@@ -52,25 +51,13 @@ def test_the_stand_in_fails_as_cuda_does_until_operands_follow(work):
     ],
 )
 def test_a_device_does_nearly_all_the_work_and_changes_no_result(method, spec, options, request):
-    buckets = dynghost.simulate("shapes", spec, frames=2, snr=35).buckets
-    if "channels" in options:
-        buckets = np.stack([buckets, buckets[::-1]], -1)
+    buckets = measured(spec, options)
     buckets[1, 5] = np.nan
-
-    def results(camera):
-        whole, pushed = camera(buckets), camera.push(buckets[0])
-        arrays = whole.frames, whole.std, whole.misfit, pushed.frames, pushed.std
-        return [part for part in arrays if part is not None], whole.doubts + pushed.doubts
-
-    expected, doubts = results(dynghost.Reconstructor(spec, method, **options))
+    expected = whole_and_pushed(dynghost.Reconstructor(spec, method, **options), buckets)
     work = request.getfixturevalue("work")
     camera = dynghost.Reconstructor(spec, method, device="cuda", **options)
     work.clear()
-    found, own_doubts = results(camera)
-    assert own_doubts == doubts
-    for ours, theirs in zip(found, expected, strict=True):
-        # The network's map of errors is kept in half precision.
-        np.testing.assert_allclose(ours, theirs, rtol=5e-3, atol=1e-3 * np.abs(theirs).max())
+    assert_alike(whole_and_pushed(camera, buckets), expected)
     assert work[DEVICE] > 0.9 * work.total()
 
 
@@ -90,3 +77,10 @@ def test_a_device_that_would_be_left_idle_is_refused(work, monkeypatch):
     monkeypatch.setattr(devices, "WITHOUT_FLOAT64", {DEVICE.type})
     with pytest.raises(InputError, match="has no float64"):
         dynghost.Reconstructor(DENSE, "gp", device="mps")
+
+
+def test_a_gpu_works_in_full_float32_and_a_programs_own_choice_returns():
+    with rounding_program(), working_on(torch.device("cuda")):
+        assert not torch.is_autocast_enabled("cuda")
+        assert torch.backends.cuda.matmul.fp32_precision == "ieee"
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"

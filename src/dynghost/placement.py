@@ -7,12 +7,13 @@ them waits for no GPU, and where a seed means the same on every machine.
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import Enum
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.backends import cuda, cudnn
 from torch.overrides import TorchFunctionMode
 
 from dynghost.devices import CPU
@@ -23,6 +24,13 @@ _TRANSFERS = {"to", "copy_"}
 _TO_NUMPY = {"numpy", "__array__"}
 _WRITING = {"__setitem__", "__iand__", "__ior__", "__ixor__"}
 """These change their first operand, as do all whose names end in a single underscore."""
+_TF32: tuple[str, object, list[object]] = (
+    ("fp32_precision", "ieee", [cuda.matmul, cudnn.conv])
+    if hasattr(cudnn, "conv")
+    else ("allow_tf32", False, [cuda.matmul, cudnn])
+)
+"""The setting, its value for full precision, and what has it. PyTorch 2.9 renamed it, and refuses
+to read the old name once a program has used the new."""
 
 
 def placed(value: T, device: torch.device) -> T:
@@ -58,8 +66,28 @@ def placed(value: T, device: torch.device) -> T:
 
 
 def working_on(device: torch.device) -> AbstractContextManager[Any]:
-    """Within, tensors of the CPU and of `device` can be mixed. For the CPU it does nothing."""
-    return nullcontext() if device == CPU else _Following(device)
+    """Within, tensors of the CPU and of `device` can be mixed, and float32 keeps all its bits.
+
+    For the CPU it does nothing.
+    """
+    return nullcontext() if device == CPU else _on_gpu(device)
+
+
+@contextmanager
+def _on_gpu(device: torch.device) -> Iterator[None]:
+    """cuDNN rounds to TF32 by default, and a program may have asked for that or for autocast."""
+    name, exact, switches = _TF32
+    before, casting = [getattr(each, name) for each in switches], torch.is_autocast_enabled("cuda")
+    for each in switches:
+        setattr(each, name, exact)
+    torch.set_autocast_enabled("cuda", False)
+    try:
+        with _Following(device):
+            yield
+    finally:
+        torch.set_autocast_enabled("cuda", casting)
+        for each, was in zip(switches, before, strict=True):
+            setattr(each, name, was)
 
 
 class _Following(TorchFunctionMode):
