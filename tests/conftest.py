@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from playwright.sync_api import sync_playwright
 
 import dynghost
 from dynghost.cli import main
@@ -64,6 +63,8 @@ def command(capsys, tmp_path, monkeypatch):
 def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("no browser: install Debian's chromium to test the pages")
+    from playwright.sync_api import sync_playwright  # No other test needs it installed.
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
 
