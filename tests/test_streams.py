@@ -1,13 +1,14 @@
 """`push`, and recordings that go through in chunks."""
 
 import gc
+import subprocess
+import sys
 import weakref
 from pathlib import Path
 
 import av
 import h5py
 import numpy as np
-import psutil
 import pytest
 import tifffile
 import torch
@@ -134,21 +135,35 @@ def test_files_written_in_chunks_hold_the_result(long, command):
     assert np.corrcoef(np.ravel(shown), result.frames.clip(0).ravel())[0, 1] > 0.999
 
 
-@pytest.mark.parametrize("method", ["pinv", "gp"])
-def test_a_file_never_holds_all_frames_in_memory(tmp_path, monkeypatch, method):
-    """By the process's resident memory, since Python's own tracing doesn't see tensors."""
-    monkeypatch.setattr("dynghost.pipeline.job._PIXELS", 1)
-    camera, process = Reconstructor("speckle:count=4,size=256", method), psutil.Process()
+_GROWTH = """
+import sys, numpy as np, psutil, dynghost.pipeline.job
+method, output = sys.argv[1:]
+dynghost.pipeline.job._PIXELS, kept = 1, []
+camera = dynghost.Reconstructor("speckle:count=4,size=256", method)
+
+def progress(frames):
+    held.append(psutil.Process().memory_info().rss)
+    # Small arrays that last, as any program has, and that take the ends of freed blocks.
+    kept.extend(np.empty(size, np.uint8) for size in range(8, 136, 16) for _ in range(16))
+
+for finish in (lambda job: job.save(output), lambda job: job.result()):
+    job, held = camera.job(np.ones((2000, 4))), []
+    job.progress = progress
+    finish(job)
+    print(max(held) - held[0])
+"""
+
+
+@pytest.mark.parametrize(("method", "suffix"), [("pinv", ".npy"), ("gp", ".npy"), ("gp", ".h5")])
+def test_a_file_never_holds_all_frames_in_memory(tmp_path, method, suffix):
+    """By resident memory, since Python's own tracing doesn't see tensors. In a process of its own,
+    since what earlier tests have freed would hide any growth."""
+    words = sys.executable, "-c", _GROWTH, method, tmp_path / f"a{suffix}"
+    into_a_file, into_memory = map(int, subprocess.check_output(words).split())
+    (tmp_path / f"a{suffix}").unlink()
     size = 2000 * 256 * 256 * 4
-
-    def growth(finish):
-        job, held = camera.job(np.ones((2000, 4))), []
-        job.progress = lambda frames: held.append(process.memory_info().rss)
-        finish(job)
-        return max(held) - held[0]
-
-    assert growth(lambda job: job.save(tmp_path / "a.npy")) < size / 4
-    assert growth(lambda job: job.result()) > size / 2
+    assert into_a_file < size / 4
+    assert size / 2 < into_memory < size * 5 / 4
 
 
 @pytest.mark.parametrize(("stills", "batches"), [(False, [2, 1]), (True, [20, 4])])

@@ -20,6 +20,7 @@ from dynghost.files.arrays import Array
 from dynghost.files.channels import Planes
 from dynghost.files.exports import Export, export
 from dynghost.files.looks import Look
+from dynghost.heap import without_holes
 from dynghost.inference.windows import Fader, windows
 from dynghost.methods.base import Estimate
 from dynghost.model.doubts import Kind, in_words
@@ -247,7 +248,7 @@ class Job:
         """Each piece's estimate without its frames, and its arrays by their names."""
         spans = [window for window, _ in self._windows]
         pieces = itertools.product(range(len(self.buckets)), spans)
-        while batch := list(itertools.islice(pieces, self._batch)):
+        for batch in without_holes(iter(lambda: list(itertools.islice(pieces, self._batch)), [])):
             first, window = batch[0]
             start = first * self.buckets.shape[1] + window.start
             share = len(batch) * (window.stop - window.start)
@@ -296,7 +297,7 @@ class Job:
             )
 
     def _extra(self, name: str) -> Iterator[Array]:
-        for number, found in enumerate(self._estimates):
+        for number, found in enumerate(without_holes(self._estimates)):
             if number % len(self._windows) == 0:
                 fader = Fader(self._windows)
             with single_precision():
