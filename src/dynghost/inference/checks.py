@@ -11,6 +11,7 @@ from dynghost.inference.cholesky import Cholesky
 from dynghost.inference.fitting import fit_space
 from dynghost.inference.kronecker import Kronecker
 from dynghost.inference.likelihood import Likelihood, in_space
+from dynghost.inference.points import as_points
 from dynghost.inference.posterior import Posterior
 from dynghost.inference.solver import System
 from dynghost.model.cache import digest
@@ -23,7 +24,7 @@ _STRETCH = 8
 """Frames that are judged together."""
 _EVIDENCE, _PLAIN = 13.0, 40.0
 """In −2 log p: what the buckets' own order must gain over shuffles, and what needs no shuffle."""
-_SHUFFLES, _POINTS, _FEWEST = 3, 6, 24
+_SHUFFLES, _FEWEST = 3, 24
 _GLANCE = 256
 """Buckets that are enough to show a plain order."""
 _GLITCH = 7.0
@@ -73,20 +74,23 @@ def _is_ordered(rig: Rig, data: Measurements, prior: Prior) -> bool:
         return True
     generator = torch.Generator().manual_seed(0)
 
-    def gain(frame: Measurements, cost: Callable[[Measurements], float]) -> float:
-        orders = (torch.randperm(frame.count, generator=generator) for _ in range(_SHUFFLES))
-        return min(cost(frame.with_values(frame.values[..., k])) for k in orders) - cost(frame)
-
-    def as_smooth(frame: Measurements) -> float:
-        likelihood = in_space(rig, frame)
-        return likelihood(fit_space(likelihood))
+    def gain(frame: Measurements, costs: Callable[[Rig, Measurements, Tensor], Tensor]) -> float:
+        shuffles = [torch.randperm(frame.count, generator=generator) for _ in range(_SHUFFLES)]
+        each = costs(rig, frame, torch.stack([*shuffles, torch.arange(frame.count)]))
+        return float(each[:-1].min() - each[-1])
 
     # All frames together lift a dim scene out of the noise, but may wash a fast one out.
     frames = [frame for frame in (_as_one(data), _as_one(middle)) if frame.count >= _FEWEST]
-    if not frames or any(gain(frame, as_smooth) > _EVIDENCE for frame in frames):
+    if not frames or any(gain(frame, _as_smooth) > _EVIDENCE for frame in frames):
         return True
     frames = [frame.select(slice(None), slice(400)) for frame in frames]
-    return any(gain(frame, _as_points(rig, frame)) > _EVIDENCE for frame in frames)
+    return any(gain(frame, as_points) > _EVIDENCE for frame in frames)
+
+
+def _as_smooth(rig: Rig, frame: Measurements, orders: Tensor) -> Tensor:
+    """The cost of one frame under its likeliest prior, with its buckets in each order (K, M)."""
+    each = (in_space(rig, frame.with_values(frame.values[..., order])) for order in orders)
+    return torch.tensor([cost(fit_space(cost)) for cost in each], dtype=torch.float64)
 
 
 def _as_one(data: Measurements) -> Measurements:
@@ -141,25 +145,3 @@ def _plainly_ordered(rig: Rig, frame: Measurements, prior: Prior) -> bool:
         solver = Kronecker(rig, frame)  # The fit has made these eigenvectors.
     likelihood = Likelihood([solver], None)
     return likelihood(prior) + _PLAIN < frame.count * (1 + math.log(variance))
-
-
-def _as_points(rig: Rig, frame: Measurements) -> Callable[[Measurements], float]:
-    """The cost of one frame as a level and a few points or beads, found by matching pursuit."""
-    patterns = rig.select(frame.numbers[0])
-    beads = [(Prior(smoothness=-1.0), 128), (Prior(2.0**-6, 1.5), 64), (Prior(2.0**-4, 1.5), 32)]
-    atoms = torch.cat([patterns.at_nodes(*bead) for bead in beads], 1)
-    level = torch.linalg.qr(torch.stack([torch.ones(frame.count).double(), patterns.totals], 1)).Q
-    atoms = atoms - level @ (level.T @ atoms)
-    atoms = atoms / (atoms.norm(dim=0) + 1e-3 * atoms.norm(dim=0).max() + 1e-300)
-
-    def cost(frame: Measurements) -> float:
-        residual, basis = frame.values[0, 0] / frame.values.abs().max(), level
-        for _ in range(_POINTS):
-            residual = residual - basis @ (basis.T @ residual)
-            basis = torch.linalg.qr(
-                torch.column_stack([basis, atoms[:, (residual @ atoms).abs().argmax()]])
-            ).Q
-        residual = residual - basis @ (basis.T @ residual)
-        return frame.count * math.log(float(residual.square().sum()) + 1e-24) / 1.5
-
-    return cost

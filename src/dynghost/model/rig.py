@@ -1,6 +1,7 @@
 """A rig's patterns in the cosine basis, and what each prior makes of them."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import torch
@@ -118,6 +119,11 @@ class Rig:
         down, across = (b[:k] for b, k in zip(self._at_nodes(nodes), self.modes, strict=True))
         return down.T @ coefficients.double() @ across
 
+    def node_coefficients(self, places: Tensor, nodes: int) -> Tensor:
+        """The transpose of `at_nodes`, for these places (K,) in a flattened table: (K, *modes)."""
+        down, across = (b[:k].T for b, k in zip(self._at_nodes(nodes), self.modes, strict=True))
+        return down[places // len(across), :, None] * across[places % len(across), None]
+
     def prior_at_nodes(self, prior: Prior, nodes: int) -> Tensor:
         """The prior variance at those points, with that of the modes left out."""
         down, across = self._at_nodes(nodes)
@@ -197,8 +203,15 @@ class PatternSet:
         key = self.key, "nodes", prior.in_space, nodes
         return self.rig.cache(key, lambda: self._at_nodes(prior, nodes))
 
+    def rows_at_nodes(self, prior: Prior, nodes: int) -> Iterator[Tensor]:
+        """The rows of `at_nodes`, a few at a time."""
+        spectrum = self.rig.spectrum(prior)
+        step = PIECE // spectrum.numel() + 1
+        pieces = (p for block in self.operator.blocks(torch.float64) for p in block.split(step))
+        return (self.rig.at_nodes(p * spectrum, nodes).flatten(1) for p in pieces)
+
     def links(self, prior: Prior, nodes: int) -> Tensor:
-        """The same for each eigenvector of `gram`, in place of each bucket."""
+        """`at_nodes` for each eigenvector of `gram`, in place of each bucket."""
         key = self.key, "links", prior.in_space, nodes
         return self.rig.cache(key, lambda: self.eigen(prior)[1].T @ self._at_nodes(prior, nodes))
 
@@ -212,10 +225,7 @@ class PatternSet:
         return gram
 
     def _at_nodes(self, prior: Prior, nodes: int) -> Tensor:
-        spectrum = self.rig.spectrum(prior)
-        step = PIECE // spectrum.numel() + 1
-        pieces = (p for block in self.operator.blocks(torch.float64) for p in block.split(step))
-        return torch.cat([self.rig.at_nodes(p * spectrum, nodes).flatten(1) for p in pieces])
+        return torch.cat(list(self.rows_at_nodes(prior, nodes)))
 
 
 def from_nodes(values: Tensor, grid: Shape) -> Tensor:
