@@ -16,7 +16,7 @@ from pathlib import Path
 import typer
 
 import dynghost
-from dynghost.cli import app as commands
+from dynghost.cli import application
 
 ROOT = Path(__file__).resolve().parent.parent
 FROM_THE_ROOT = {name: f"{name.lower()}.md" for name in ("README", "CHANGELOG", "CONTRIBUTING")}
@@ -62,6 +62,7 @@ def api_pages():
 
 
 def commands_page():
+    commands = application()
     parts = ["# Commands\n\nThis is what `dynghost COMMAND --help` prints."]
     for name in typer.main.get_command(commands).commands:
         with contextlib.redirect_stdout(io.StringIO()) as printed:

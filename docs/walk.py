@@ -13,7 +13,7 @@ from pathlib import Path
 
 from matplotlib import pyplot
 
-from dynghost.cli import app
+from dynghost.cli import application
 
 DOCS = Path(__file__).resolve().parent
 PAGES = ["first-picture", "micromirrors", "speckle", "photon-counting", "time-tags", "colour"]
@@ -29,7 +29,7 @@ def walk(page):
         for program, *words in (shlex.split(line, comments=True) for line in code.splitlines()):
             # The demo has a test of its own, and no later step needs it.
             if program == "dynghost" and words != ["demo"]:
-                app(words, "dynghost", standalone_mode=False)
+                application()(words, "dynghost", standalone_mode=False)
     pyplot.close("all")
     return re.findall(r"\]\(figures/(.*?)\)", text)
 

@@ -10,12 +10,12 @@ import pytest
 import typer
 
 import dynghost
-from dynghost.cli import app
+from dynghost.cli import application
 
 ROOT = Path(__file__).parent.parent
 PAGES = {file.stem: file for file in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 WALK = runpy.run_path(str(ROOT / "docs" / "walk.py"))
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(application()).commands
 SOONER = {
     "plan": "--size 8 --counts 16 --sequences 1 --frames 1 --photons 1e4",
     "live": "--seconds 0.3 --port 0",

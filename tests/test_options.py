@@ -12,7 +12,7 @@ import typer
 from matplotlib.figure import Figure
 
 import dynghost
-from dynghost.cli import app
+from dynghost.cli import application
 from dynghost.files.looks import Look
 from dynghost.methods.solvers.base import Options
 from dynghost.options import definitions
@@ -20,7 +20,7 @@ from dynghost.patterns.sources import Storage
 from dynghost.pipeline.job import Job
 from dynghost.recordings.options import FileOptions
 
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(application()).commands
 FUNCTIONS = [
     *(getattr(dynghost, name) for name in ("reconstruct", "report", "live", "info")),
     dynghost.Reconstructor,

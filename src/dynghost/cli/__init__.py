@@ -5,47 +5,43 @@ import re
 import shlex
 import signal
 import sys
+from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 import dynghost
-from dynghost.cli import (
-    bench,
-    calibrate,
-    demo,
-    evaluate,
-    info,
-    live,
-    patterns,
-    plan,
-    reconstruct,
-    simulate,
-    train,
-)
 from dynghost.cli.options import GroupedCommand, say
 from dynghost.errors import InputError
-from dynghost.startup import run_process
+from dynghost.startup import importing, run_process
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    demo.demo,
-    patterns.patterns,
-    info.info,
-    simulate.simulate,
-    reconstruct.reconstruct,
-    live.live,
-    plan.plan,
-    evaluate.evaluate,
-    train.train,
-    calibrate.calibrate,
-    bench.bench,
-):
-    app.command(cls=GroupedCommand)(command)
+COMMANDS = (
+    "demo",
+    "patterns",
+    "info",
+    "simulate",
+    "reconstruct",
+    "live",
+    "plan",
+    "evaluate",
+    "train",
+    "calibrate",
+    "bench",
+)
+"""Each is the function of that name, in the module of that name."""
 
 
-@app.callback(invoke_without_command=True)
+def application(names: Sequence[str] = COMMANDS) -> typer.Typer:
+    """The program with these commands. Typer takes a millisecond for each of their options."""
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(invoke_without_command=True)(_root)
+    for name in names:
+        app.command(cls=GroupedCommand)(getattr(import_module(f"dynghost.cli.{name}"), name))
+    return app
+
+
 def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
@@ -74,6 +70,8 @@ def _status(arguments: list[str]) -> int:
             stream.reconfigure(errors="backslashreplace")
     try:
         command = shlex.join(["dynghost", *arguments])
+        with importing():
+            app = application([name for name in arguments[:1] if name in COMMANDS] or COMMANDS)
         status = app(arguments, "dynghost", standalone_mode=False, obj=command)
     except InputError as error:
         status = _fail(str(error), 1)
