@@ -63,11 +63,14 @@ class Fast(Operator):
 
     def adjoint(self, buckets: Tensor) -> Tensor:
         dtype = buckets.dtype.to_complex() if self.transform.is_complex else buckets.dtype
-        loads = buckets * self.phases.to(dtype)
-        table = loads.new_zeros(*loads.shape[:-1], self.transform.size)
-        frames = self.transform.synthesise(
+        if self._in_rows is None:
+            loads = buckets * self.phases.to(dtype)
+            table = loads.new_zeros(*loads.shape[:-1], self.transform.size)
             table.scatter_add_(-1, self.places.expand_as(loads), loads)
-        )
+        else:
+            numbers, phases = self._in_rows
+            table = buckets.gather(-1, numbers.expand_as(buckets)).to(dtype).mul_(phases.to(dtype))
+        frames = self.transform.synthesise(table)
         if self.background is None:
             return frames.real
         return frames.real.addcmul(buckets.sum(-1)[..., None, None], self.background.to(buckets))
@@ -133,6 +136,15 @@ class Fast(Operator):
     @cached_property
     def signed(self) -> bool:
         return self.background is None
+
+    @cached_property
+    def _in_rows(self) -> tuple[Tensor, Tensor] | None:
+        """If each row is one pattern: their numbers and phases, in the order of the rows."""
+        if self.places.shape != (size := self.transform.size,):
+            return None
+        numbers = torch.full_like(self.places, -1)
+        numbers[self.places] = torch.arange(size, device=numbers.device)
+        return (numbers, self.phases[numbers]) if numbers.min() >= 0 else None
 
 
 def factorise(operator: Operator) -> Fast | None:

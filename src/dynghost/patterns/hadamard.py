@@ -8,7 +8,7 @@ from dynghost.files.arrays import Array
 from dynghost.patterns import orders
 from dynghost.patterns.fast import Fast
 from dynghost.patterns.grids import Shape
-from dynghost.patterns.transforms import Scrambled, Separable
+from dynghost.patterns.transforms import Scrambled, Separable, Walsh
 
 
 def hadamard(
@@ -29,7 +29,8 @@ def hadamard(
     height, width = shape
     orthogonal = height.bit_count() == width.bit_count() == 1
     down, across = _sylvester(height), _sylvester(width)
-    transform = Separable(torch.from_numpy(down).double(), torch.from_numpy(across).double())
+    kind = Walsh if orthogonal else Separable
+    transform = kind(torch.from_numpy(down).double(), torch.from_numpy(across).double())
     if isinstance(order, orders.Ordering):
         if not orthogonal:
             raise InputError("an ordering of one's own needs sides that are powers of two")

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from dynghost.patterns.grids import Shape
+from dynghost.products import Product
 
-_LARGEST_FACTOR = 64
+_FACTOR, _LAST_FACTOR = 16, 64
+"""The largest sides of a Kronecker power's factors. The last is one product, and far quicker."""
 _PROBES = 32
 
 
@@ -60,14 +62,15 @@ class Separable(Transform):
     def __post_init__(self) -> None:
         self.size, self.is_complex = len(self.down) * len(self.across), self.down.is_complex()
         self.shape = self.down.shape[1], self.across.shape[1]
+        self._ready = dict[tuple[torch.dtype, torch.device], tuple[Tensor, Product, Product]]()
 
     def analyse(self, frames: Tensor) -> Tensor:
-        down, across = self._factors(frames.dtype, frames.device)
-        return (down @ (frames.to(down.dtype) @ across.T)).flatten(-2)
+        down, across, _ = self._products(frames.dtype, frames.device)
+        return (down @ across(frames.to(down.dtype))).flatten(-2)
 
     def synthesise(self, table: Tensor) -> Tensor:
-        down, across = self._factors(table.dtype, table.device)
-        return down.T @ table.unflatten(-1, (len(down), -1)) @ across
+        down, _, back = self._products(table.dtype, table.device)
+        return back(down.T @ table.unflatten(-1, (len(down), -1)))
 
     def rows(self, places: Tensor, dtype: torch.dtype) -> Tensor:
         down, across = self._factors(dtype, places.device)
@@ -89,16 +92,64 @@ class Separable(Transform):
         return Separable(self.down @ down.to(self.down).T, self.across @ across.to(self.down).T)
 
     def to(self, device: torch.device) -> "Separable":
-        return Separable(*self._factors(torch.float32, device))
+        return type(self)(*self._factors(torch.float32, device))
 
     def narrowed(self, places: Tensor) -> tuple["Separable", Tensor]:
         us, u = _distinct(places // len(self.across))
         vs, v = _distinct(places % len(self.across))
+        if len(us) * len(vs) == self.size:
+            return self, places
         return Separable(self.down[us], self.across[vs]), u * len(vs) + v
+
+    def _products(
+        self, dtype: torch.dtype, device: torch.device
+    ) -> tuple[Tensor, Product, Product]:
+        """`down`, and the products with `across` and with its transpose."""
+        if (dtype, device) not in self._ready:
+            down, across = self._factors(dtype, device)
+            self._ready[dtype, device] = down, Product(across), Product(across.T)
+        return self._ready[dtype, device]
 
     def _factors(self, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
         dtype = dtype.to_complex() if self.is_complex else dtype
         return self.down.to(device, dtype), self.across.to(device, dtype)
+
+
+class Walsh(Separable):
+    """Both factors are all of Sylvester's matrix, so their product splits into smaller ones."""
+
+    def analyse(self, frames: Tensor) -> Tensor:
+        return self._power(frames.flatten(-2))
+
+    def synthesise(self, table: Tensor) -> Tensor:
+        return self._power(table).unflatten(-1, self.shape)
+
+    @cached_property
+    def _power(self) -> "_Power":
+        return _Power(self.down.new_tensor([[1, 1], [1, -1]]), self.size)
+
+
+class _Power:
+    """The Kronecker power of a symmetric ±1 `kernel` that has this side, as a few small factors."""
+
+    def __init__(self, kernel: Tensor, side: int) -> None:
+        digits, most, last = (
+            int(math.log(n + 0.5, len(kernel))) for n in (side, _FACTOR, _LAST_FACTOR)
+        )
+        groups = -(-(rest := max(digits - last, 0)) // most)
+        counts = [(rest + k) // groups for k in range(groups)] + [digits - rest]
+        self.factors = [reduce(torch.kron, [kernel] * n, kernel.new_ones(1, 1)) for n in counts]
+        self._last = Product(self.factors[-1].float())
+
+    def __call__(self, flat: Tensor) -> Tensor:
+        """Its product with the last axis."""
+        result, after = flat, flat.shape[-1]
+        for factor in self.factors[:-1]:
+            after //= len(factor)
+            result = factor.to(flat) @ result.reshape(-1, len(factor), after)
+        alike = (flat.dtype, flat.device) == (torch.float32, self._last.weights.device)
+        last = self._last if alike else Product(self.factors[-1].to(flat))
+        return last(result.reshape(-1, after)).view(flat.shape)
 
 
 def _distinct(numbers: Tensor) -> tuple[Tensor, Tensor]:
@@ -124,15 +175,15 @@ class Scrambled(Transform):
 
     def analyse(self, frames: Tensor) -> Tensor:
         flat = frames.flatten(-2) if self.basis is None else self.basis.analyse(frames)
-        return self._multiply(flat.gather(-1, self._sources.expand_as(flat)))
+        return self._power(flat.gather(-1, self._sources.expand_as(flat)))
 
     def synthesise(self, table: Tensor) -> Tensor:
         places = self.pixels.flatten().expand_as(table)
-        return self._pictures(self._multiply(table).gather(-1, places))
+        return self._pictures(self._power(table).gather(-1, places))
 
     def rows(self, places: Tensor, dtype: torch.dtype) -> Tensor:
         rows, rest = torch.ones(len(places), 1, dtype=dtype), self.size
-        for factor in self._factors:
+        for factor in self._power.factors:
             rest //= len(factor)
             own = factor.to(dtype)[places // rest % len(factor)]
             rows = (rows[:, :, None] * own[:, None]).flatten(1)
@@ -160,23 +211,9 @@ class Scrambled(Transform):
     def _pictures(self, flat: Tensor) -> Tensor:
         return flat.unflatten(-1, self.shape) if self.basis is None else self.basis.synthesise(flat)
 
-    def _multiply(self, flat: Tensor) -> Tensor:
-        """S times the last axis, one Kronecker factor at a time."""
-        result, after = flat, self.size
-        for factor in self._factors:
-            after //= len(factor)
-            if after > 1:
-                result = factor.to(flat) @ result.reshape(-1, len(factor), after)
-            else:
-                result = result.reshape(-1, len(factor)) @ factor.to(flat)
-        return result.view_as(flat)
-
     @cached_property
-    def _factors(self) -> list[Tensor]:
-        digits, most = (round(math.log(n, len(self.kernel))) for n in (self.size, _LARGEST_FACTOR))
-        groups = torch.arange(digits).tensor_split(max(1, -(-digits // most)))
-        one = self.kernel.new_ones(1, 1)
-        return [reduce(torch.kron, [self.kernel] * len(group), one) for group in groups]
+    def _power(self) -> _Power:
+        return _Power(self.kernel, self.size)
 
     @cached_property
     def _sources(self) -> Tensor:
