@@ -1,5 +1,6 @@
 """What every detector does."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -162,7 +163,7 @@ class Detector(ABC):
 
     def check_readings(self, readings: Tensor, name: str) -> None:
         """Refuse readings that this detector can't have given."""
-        if np.isinf(readings.numpy(force=True)).any():
+        if not math.isfinite(readings.sum()) and readings.isinf().any():  # A sum is quicker.
             raise InputError(f"{name}: holds infinite values; mark lost buckets with NaN")
 
     @abstractmethod

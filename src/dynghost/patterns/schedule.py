@@ -50,6 +50,11 @@ class Schedule:
         return self.operator.count if self.order is None else len(self.order)
 
     @property
+    def listed(self) -> Tensor:
+        """The list, as `operator` numbers its patterns."""
+        return torch.arange(self.length) if self.order is None else self.order
+
+    @property
     def count(self) -> int:
         """Patterns a frame, M."""
         return self.window or self.length // self.parts
@@ -78,8 +83,8 @@ class Schedule:
 
     def numbers(self, first: int, frames: int) -> Tensor:
         """The patterns of these frames, as `operator` numbers them: (T, M)."""
-        if frames > 1 and self.length == self.count:
-            return self.numbers(0, 1).repeat(frames, 1)
+        if self.length == self.count:
+            return self.listed.expand(frames, -1)
         places = torch.arange(first * self.count, (first + frames) * self.count) % self.length
         return (places if self.order is None else self.order[places]).view(frames, self.count)
 

@@ -311,7 +311,8 @@ class Job:
         whole, done = np.empty(0), 0
         for part in parts:
             whole = whole if whole.size else np.empty(math.prod(shape), _single(part))
-            whole[done : done + part.size] = part.ravel()
+            # PyTorch copies with all cores.
+            torch.from_numpy(whole[done : done + part.size]).copy_(torch.from_numpy(part.ravel()))
             done += part.size
         return whole.reshape(shape)
 

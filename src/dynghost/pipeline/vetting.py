@@ -19,10 +19,14 @@ from dynghost.patterns import Dense, Schedule
 
 def check_buckets(buckets: Array, name: str, schedule: Schedule, detector: Detector) -> Tensor:
     """Buckets with at least three axes, in float64, if they can be reconstructed."""
-    values = torch.from_numpy(np.array(buckets, np.float64, order="C", ndmin=3))
+    # PyTorch copies with all cores, but takes only plain arrays.
+    kind = np.float32 if buckets.dtype == np.float32 else np.float64
+    plain = np.require(buckets.ravel(), kind, ["ALIGNED", "WRITEABLE"])
+    values = torch.from_numpy(plain).to(torch.float64, copy=np.may_share_memory(plain, buckets))
+    values = values.view(*[1] * (3 - buckets.ndim), *buckets.shape)
     detector.check_readings(values, name)
     light = detector.read(values).values
-    if _lost(light).all():
+    if _without_buckets(light).all():
         cause = "NaN" if values.isnan().all() else "lost or saturated"
         raise InputError(f"{name}: every bucket is {cause}; check the recording and the detector")
     check_range(light, name, schedule)
@@ -34,18 +38,23 @@ def _lost(buckets: Tensor) -> Array:
     return np.isnan(buckets.numpy())
 
 
+def _without_buckets(buckets: Tensor) -> Array:
+    """(..., M) → (...): True where all are lost. The first bucket settles most frames."""
+    empty = np.asarray(_lost(buckets[..., 0]))
+    empty[empty] = np.isnan(buckets.numpy()[empty]).all(-1)
+    return empty
+
+
 def check_range(light: Tensor, name: str, schedule: Schedule) -> None:
-    values = light.numpy()
-    if (
-        max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None))
-        > 1e30 * schedule.operator.rms
-    ):
+    """The norm is the quicker to find, and clears all but a few recordings."""
+    values, limit = light.flatten(), 1e30 * schedule.operator.rms
+    if not math.sqrt(values @ values) <= limit and (values.abs() > limit).any():
         raise InputError(f"{name}: is over 1e30 times the patterns; check the units of both")
 
 
 def far_from_buckets(buckets: Tensor) -> Tensor:
     """(..., T, M) → (..., T): True where a frame and both its neighbours have no bucket."""
-    lost = functional.pad(torch.from_numpy(np.asarray(_lost(buckets).all(-1))), (1, 1), value=True)
+    lost = functional.pad(torch.from_numpy(_without_buckets(buckets)), (1, 1), value=True)
     return lost.unfold(-1, 3, 1).all(-1)
 
 
