@@ -110,6 +110,29 @@ def test_pinv_is_numpys(recording, monkeypatch, direct):
         )
 
 
+@pytest.mark.parametrize("method", ["pinv", "dgi"])
+@pytest.mark.parametrize("family", ["random", "hadamard"])
+def test_sequences_in_chunks_under_changing_sets_are_as_alone(method, family, monkeypatch):
+    spec = f"{family}:size=8,count=12,sets=3"
+    buckets = dynghost.simulate("shapes", spec, sequences=3, frames=11, lost=0.1).buckets
+    camera = Reconstructor(spec, method)
+    alone = [camera(own).frames for own in buckets]
+    monkeypatch.setattr("dynghost.methods.framewise._CHUNK", 64)
+    monkeypatch.setattr("dynghost.methods.pinv._PIECE", 64)
+    np.testing.assert_allclose(camera(buckets).frames, alone, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["<f4", ">f4", "<f8", ">u2", np.longdouble])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 4), (3, 4)])
+def test_buckets_may_lie_in_memory_in_any_way(kind, shape):
+    values = np.arange(1, 1 + np.prod(shape)).reshape(shape)
+    camera = Reconstructor(np.eye(shape[1])[:, None], "pinv")
+    for buckets in (values.astype(kind)[::-1], values.astype(kind, order="F")[:, ::-1]):
+        for writeable in (True, False):
+            buckets.flags.writeable = writeable
+            np.testing.assert_allclose(camera(buckets).frames[:, 0], buckets, atol=1e-6)
+
+
 def test_dgi_is_its_definition_with_the_best_gain_and_offset(recording):
     matrix, b = recording.patterns.reshape(60, -1).astype(float), recording.buckets[0, 0]
     totals = matrix.sum(1)
@@ -150,6 +173,10 @@ def test_a_tied_model_takes_other_units_and_warns_of_other_noise(tied_model, rec
         ("hadamard:size=8", None),
         ("hadamard:size=8,count=20", 30),
         ("hadamard:size=6,count=20", None),
+        ("hadamard:size=8x32", None),
+        ("hadamard:size=8x32", 100),
+        ("hadamard:size=8,count=12,order=video", None),
+        ("hadamard:size=8,count=12,order=video", 20),
         ("cosine:size=8,count=20,sets=2", None),
         ("stone:size=8,count=20", None),
         ("fourier:size=8,count=40", None),

@@ -2,12 +2,15 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Hashable, Sequence
 from typing import Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dynghost import progress
+from dynghost.devices import CPU
 from dynghost.methods.base import Estimate, Method
 from dynghost.model.cache import Cache, digest
 from dynghost.model.doubts import Doubt, Kind
@@ -28,6 +31,8 @@ class Framewise(Method, Generic[Prepared]):
     def __init__(self, schedule: Schedule) -> None:
         super().__init__(schedule)
         self._cache = Cache()
+        self.period = schedule.sets
+        """Frames this far apart share what is prepared."""
 
     def anticipate(self) -> None:
         self._prepared(self.schedule.numbers(0, 1)[0])
@@ -41,25 +46,47 @@ class Framewise(Method, Generic[Prepared]):
         """The frames (T, H, W) of one set of patterns, and whether they converged."""
 
     def __call__(self, data: Measurements, timing: str = "auto") -> Estimate:
-        shape, sets = (len(data), *self.schedule.shape), self.schedule.sets
-        span = sets * (_CHUNK // math.prod(shape[1:]) + 1)
-        chunks = [
-            slice(start, start + span, sets)
-            for first in range(min(sets, len(data)))
-            for start in range(first, len(data), span)
-        ]
-        frames, converged, done = torch.empty(shape, device=self.device), True, 0
-        for chunk in chunks:
-            part = data.select(chunk)
-            with progress.stage(done / len(data), (done := done + len(part)) / len(data)):
-                found, settled = self.solve(self._prepared(part.numbers[0]), part)
-            if len(chunks) == 1:  # A copy would take nearly as long as a fast transform.
-                frames = found.float()
-            else:
-                frames[chunk] = found
-            converged = converged and settled
-        stuck = [Doubt(Kind.UNCONVERGED, "use --method gp")] * (not converged)
-        return Estimate(frames, doubts=lambda: stuck)
+        return self.several([data], timing)[0]
+
+    def several(self, sequences: Sequence[Measurements], timing: str = "auto") -> list[Estimate]:
+        """Their frames go through together too, so that the patterns are read only once."""
+        frames, stuck = dict[int, Tensor](), [list[Doubt]() for _ in sequences]
+        done, total = 0, sum(map(len, sequences))
+        for group in self._groups(sequences):
+            parts = [sequences[number].select(chunk) for number, chunk in group]
+            data = Measurements.join(parts) if len(parts) > 1 else parts[0]
+            with progress.stage(done / total, (done := done + len(data)) / total):
+                found, converged = self.solve(self._prepared(data.numbers[0]), data)
+            each = found.float().split([len(part) for part in parts])
+            for (number, chunk), own in zip(group, each, strict=True):
+                if len(own) == (length := len(sequences[number])):
+                    frames[number] = own  # A copy would take nearly as long as a fast transform.
+                else:
+                    if number not in frames:
+                        frames[number] = self.room(length)
+                    frames[number][chunk] = own
+                if not converged:
+                    stuck[number] = [Doubt(Kind.UNCONVERGED, "use --method gp")]
+        return [Estimate(frames[k], doubts=doubts.copy) for k, doubts in enumerate(stuck)]
+
+    def room(self, frames: int) -> Tensor:
+        """For so many frames. NumPy asks for huge pages, which are far quicker to fill."""
+        shape = frames, *self.schedule.shape
+        if self.device == CPU:
+            return torch.from_numpy(np.empty(shape, np.float32))
+        return torch.empty(shape, device=self.device)
+
+    def _groups(self, sequences: Sequence[Measurements]) -> list[list[tuple[int, slice]]]:
+        """Chunks that can be joined, each as its sequence's number and its frames there."""
+        groups, period = dict[Hashable, list[tuple[int, slice]]](), self.period
+        span = period * (_CHUNK // math.prod(self.schedule.shape) + 1)
+        for number, data in enumerate(sequences):
+            for first in range(min(period, len(data))):
+                kind = digest(data.numbers[first]), data.variance is None, data.at_most
+                for start in range(first, len(data), span):
+                    chunk = slice(start, start + span, period)
+                    groups.setdefault((kind, start), []).append((number, chunk))
+        return list(groups.values())
 
     def _prepared(self, numbers: Tensor) -> Prepared:
         fast = isinstance(self.schedule.operator, Fast)

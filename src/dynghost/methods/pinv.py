@@ -1,16 +1,16 @@
 """`pinv`: the Moore-Penrose pseudo-inverse."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dynghost.inference.conjugate_gradients import conjugate_gradients
-from dynghost.methods.base import Estimate
 from dynghost.methods.framewise import Framewise
 from dynghost.model.measurements import Measurements
-from dynghost.patterns import Dense, Fast, Operator
+from dynghost.patterns import Dense, Fast, Operator, Schedule
 from dynghost.products import Product
 
 _MAX_DIRECT = 4096
@@ -19,53 +19,55 @@ _CUTOFF = 1e-12
 """On squared singular values: what lies below is the rounding of float32 patterns."""
 _MILD = 1e5
 """A ratio of squared singular values up to which float32 keeps five digits of the frames."""
-_PACKED = 2**25
-"""Values of patterns that are worth a second copy."""
+_PACKED, _STRIP = 2**25, 2**13
+"""Values of patterns that are worth a second copy, and the pixels of one product with them."""
+_PIECE = 2**18
+"""Values that go through a fast transform at a time, and stay in the processors' caches."""
 
 
 class Prepared(NamedTuple):
-    """A; and the inverse of A Aᵀ, (M,), if that is diagonal, or else it and its `inverse_root`.
+    """A, with A Aᵀ and its `inverse_root` unless that is too large; or else all of A⁺ as `dual`.
 
-    If A is `mild`, single precision will do. `adjoint` is then Aᵀ in a quicker form, if small.
+    If A is `mild`, single precision will do. `strips` are then Aᵀ in a quicker form, if small.
     """
 
     operator: Operator
-    gains: Tensor | None = None
+    dual: Fast | None = None
     gram: Tensor | None = None
     root: Tensor | None = None
     mild: bool = False
-    adjoint: Product | None = None
+    strips: tuple[Product, ...] = ()
 
 
 class PseudoInverse(Framewise[Prepared]):
     """x = A⁺ b = Aᵀ (A Aᵀ)⁺ b: of the frames that fit the buckets best, the least in norm."""
 
+    def __init__(self, schedule: Schedule) -> None:
+        super().__init__(schedule)
+        # Patterns that are all orthogonal have one dual, whichever of them a frame shows.
+        self._dual = _dual(schedule.operator) if _changes_without_repeats(schedule) else None
+        self.period = 1 if self._dual else self.period
+
     def prepare(self, numbers: Tensor) -> Prepared:
         operator = self.schedule.operator.subset(numbers)
-        if isinstance(operator, Fast) and operator.orthogonal:
-            return Prepared(operator, _inverse_if_diagonal(operator))
-        if len(numbers) > _MAX_DIRECT:
+        if dual := self._dual or _dual(operator):
+            return Prepared(operator, dual)
+        if (isinstance(operator, Fast) and operator.orthogonal) or len(numbers) > _MAX_DIRECT:
             return Prepared(operator)
         root = inverse_root(gram := operator.gram())
         # Patterns that are left out can't raise the ratio of the singular values, at full rank.
         inverses = root.square().sum(0)
-        mild = len(inverses) == len(root) and inverses[0] < _MILD * inverses[-1]
+        mild = len(inverses) == len(root) and bool(inverses[0] < _MILD * inverses[-1])
+        strips: tuple[Product, ...] = ()
         if mild and isinstance(operator, Dense) and operator.matrix.numel() <= _PACKED:
-            return Prepared(operator, None, gram, root, True, Product(operator.matrix.float().T))
-        return Prepared(operator, None, gram, root, bool(mild))
-
-    def several(self, sequences: Sequence[Measurements], timing: str = "auto") -> list[Estimate]:
-        """Under one small set, a product with all their frames reads the patterns only once."""
-        if len(sequences) == 1 or self.schedule.sets > 1 or self.schedule.count > _MAX_DIRECT:
-            return super().several(sequences, timing)
-        frames = self(Measurements.join(list(sequences))).frames
-        return [Estimate(part) for part in frames.split([len(data) for data in sequences])]
+            strips = tuple(map(Product, operator.matrix.float().T.split(_STRIP)))
+        return Prepared(operator, None, gram, root, mild, strips)
 
     def solve(self, prepared: Prepared, data: Measurements) -> tuple[Tensor, bool]:
-        operator, gains, gram, root, mild, adjoint = prepared
+        operator, dual, gram, root, mild, strips = prepared
+        if dual is not None:
+            return self._transformed(dual, data), True
         buckets = data.values[0].nan_to_num() if data.lost else data.values[0]
-        if gains is not None:
-            return operator.adjoint(buckets.to(torch.float32, copy=True).mul_(gains)), True
         if gram is None or root is None:
             return conjugate_gradients(
                 lambda frames: operator.adjoint(operator.forward(frames) * data.seen),
@@ -80,18 +82,46 @@ class PseudoInverse(Framewise[Prepared]):
                 if not mask.all():
                     own = inverse_root(gram * mask * mask[:, None])
                     weights[groups == group] = buckets[groups == group] @ own @ own.T
-        if adjoint is None:
-            return operator.adjoint(weights.float() if mild else weights), True
-        return adjoint(weights.float()).unflatten(1, operator.shape), True
+        weights = weights.float() if mild else weights
+        if not strips:
+            return operator.adjoint(weights), True
+        frames = self.room(len(data))
+        for pixels, strip in zip(frames.flatten(1).split(_STRIP, 1), strips, strict=True):
+            pixels.copy_(strip(weights))
+        return frames, True
+
+    def _transformed(self, dual: Fast, data: Measurements) -> Tensor:
+        frames, step = self.room(len(data)), -(-_PIECE // dual.transform.size)
+        for part in (slice(t, t + step) for t in range(0, len(data), step)):
+            shown = dual.subset(data.numbers[part]) if self._dual else dual
+            frames[part] = shown.adjoint(
+                data.values[0, part].to(torch.float32, copy=True).nan_to_num_()
+            )
+        return frames
 
 
-def _inverse_if_diagonal(operator: Operator) -> Tensor | None:
-    """A background or a repeated pattern ties buckets together, as an irregular probe shows."""
+def _changes_without_repeats(schedule: Schedule) -> bool:
+    """True if frames differ in their patterns, and none shows one twice."""
+    if schedule.sets == 1 or schedule.count > schedule.length:
+        return False
+    # A window that doesn't divide the list moves through it, so any two may come together.
+    together = schedule.length if schedule.length % schedule.count else schedule.count
+    return bool(np.diff(np.sort(schedule.listed.view(-1, together).numpy())).all())
+
+
+def _dual(operator: Operator) -> Fast | None:
+    """The patterns over their squared norms, if A Aᵀ is diagonal: their adjoint is then A⁺.
+
+    A background or a repeated pattern ties buckets together, as an irregular probe shows.
+    """
+    if not (isinstance(operator, Fast) and operator.orthogonal and operator.background is None):
+        return None
     norms = operator.energies(torch.ones(operator.shape, dtype=torch.float64))
     probe = torch.arange(len(norms)).to(norms).square().cos()
     if (operator.forward(operator.adjoint(probe)) - norms * probe).abs().max() > 1e-9 * norms.max():
         return None
-    return norms.reciprocal().where(norms > _CUTOFF * norms.max(), 0).float()
+    gains = norms.reciprocal().where(norms > _CUTOFF * norms.max(), 0)
+    return replace(operator, phases=operator.phases * gains).to(norms.device)
 
 
 def inverse_root(gram: Tensor) -> Tensor:
