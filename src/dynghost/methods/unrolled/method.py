@@ -51,6 +51,10 @@ class UnrolledMethod(GaussianProcess):
         self.network = network.eval()
         layers.fix(self.network)
         self.grid = network.sizes.grid(self.rig)
+        # Over half of the weights are in parts that only some rigs use.
+        unused = ["memory", "live_memory"] * (not self.grid.remembers)
+        for part in unused + ["sharpeners"] * (not self.grid.sharp):
+            setattr(network, part, None)
 
     def move(self, device: torch.device) -> None:
         """To one that has no float64, the network goes alone."""
