@@ -9,6 +9,8 @@ from dynghost.recordings.edges import mended
 EDGES = ("rising", "falling", "both", "high", "low")
 _SAMPLE = 2**19
 """Of a trigger's samples, about so many show its two levels."""
+_SPANS = 2**15
+"""That are averaged at a time."""
 Spans = tuple[Array, Array]
 """The first sample of each bucket, and the one after its last."""
 
@@ -80,10 +82,9 @@ def triggered_spans(
 ) -> tuple[Spans, str]:
     """The spans that a trigger marks for frames of `count` buckets, and how, in words."""
     high = _levels(np.nan_to_num(trigger) if np.isnan(trigger).all() else trigger)
-    changes = np.flatnonzero(np.diff(high)) + 1
-    if len(changes) < 3:
+    bounds = np.flatnonzero(np.diff(high, prepend=~high[:1], append=~high[-1:]))
+    if len(bounds) < 5:
         raise InputError("the trigger has next to no edges; check which column it is")
-    bounds = np.concatenate([[0], changes, [len(high)]])
     up = high[bounds[:-1]]
     edge = edge or _kind(signal, bounds, up)
     if edge in ("high", "low"):
@@ -122,12 +123,23 @@ def triggered_spans(
 
 def average(trace: Array, spans: Spans, skip: float) -> Array:
     """Each span's mean, without its first `skip` samples or, below 1, that share of it."""
-    starts, stops = spans
-    settled = starts + np.ceil(skip if skip >= 1 else skip * (stops - starts)).astype(int)
-    if not (settled < stops).any():
+    means, any_left = np.empty(len(spans[0])), False
+    for first in range(0, len(means), _SPANS):
+        starts, stops = (ends[first : first + _SPANS] for ends in spans)
+        settled = starts + np.ceil(skip if skip >= 1 else skip * (stops - starts)).astype(int)
+        edges = np.stack([np.minimum(settled, stops), stops], 1).ravel()
+        any_left |= bool((settled < stops).any())
+        means[first : first + _SPANS] = _means(
+            trace[edges.min() : edges.max()], edges - edges.min()
+        )
+    if not any_left:
         raise InputError("no samples are left for a bucket; lower --skip, or check the trigger")
-    edges = np.stack([np.minimum(settled, stops), stops], 1).ravel()
-    counts, sums = stops - edges[::2], np.zeros(len(edges))
+    return means
+
+
+def _means(trace: Array, edges: Array) -> Array:
+    """Of the samples that aren't NaN, from each even one of the `edges` to the next."""
+    counts, sums = np.diff(edges)[::2], np.zeros(len(edges))
     if len(lost := np.flatnonzero(np.isnan(trace))):
         counts -= np.diff(lost.searchsorted(edges))[::2]
         trace = np.where(np.isnan(trace), 0, trace)
