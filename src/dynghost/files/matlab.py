@@ -29,10 +29,11 @@ def read_mat(path: Path, hints: Hints) -> Iterator[Variable]:
         if kind in ("struct", "cell"):
             yield from _unpacked(path, name, _load(path, name))
         elif kind in _NUMBERS:
-            fetch = read_once(partial(_load_dense, path, name))
-            yield Variable(str(path), name, tuple(shape), np.dtype(_NUMBERS[kind]), fetch)
+            dtype = np.dtype(_NUMBERS[kind])
+            fetch = read_once(partial(_load_dense, path, name, dtype))
+            yield Variable(str(path), name, tuple(shape), dtype, fetch)
         elif kind.startswith("complex"):
-            fetch = read_once(partial(_load_dense, path, name))
+            fetch = read_once(partial(_load_dense, path, name, np.dtype(complex)))
             yield Variable(str(path), name, tuple(shape), np.dtype(complex), fetch)
         else:
             yield _other(path, name)
@@ -73,8 +74,13 @@ def _load(path: Path, name: str) -> Any:
         return load_from_mat(path, variable_names=[name], raw_data=True)[name]
 
 
-def _load_dense(path: Path, name: str) -> Array:
-    return _dense(_load(path, name))
+def _load_dense(path: Path, name: str, dtype: np.dtype[Any]) -> Array:
+    """SciPy gives the numbers as they are stored, where mat-io would copy all to their class."""
+    from scipy.io import loadmat
+
+    with warnings.catch_warnings(action="ignore"):
+        values = _dense(loadmat(path, appendmat=False, variable_names=[name])[name])
+    return values if values.dtype.kind == "c" else values.astype(dtype, copy=False)
 
 
 def _dense(value: Any) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -48,11 +49,11 @@ class Dense(Operator):
 
     def forward(self, frames: Tensor) -> Tensor:
         pixels = frames.flatten(-2)
-        parts = [pixels[..., columns] @ block.T for columns, block in self._columns(frames.dtype)]
-        return sum(parts[1:], parts[0])
+        parts = (pixels[..., columns] @ block.T for columns, block in self._columns(frames))
+        return reduce(torch.add, parts)
 
     def adjoint(self, buckets: Tensor) -> Tensor:
-        parts = [buckets @ block for _, block in self._columns(buckets.dtype)]
+        parts = [buckets @ block for _, block in self._columns(buckets)]
         return (torch.cat(parts, -1) if len(parts) > 1 else parts[0]).unflatten(-1, self.shape)
 
     def _changing(self, numbers: Tensor) -> Sampling:
@@ -65,7 +66,7 @@ class Dense(Operator):
         """Only the rows up to the diagonal are multiplied."""
         gram = self.matrix.new_zeros(self.count, self.count, dtype=torch.float64)
         step = max(48, self.count // 12)
-        for columns, block in self._columns(torch.float64):
+        for columns, block in self._columns(gram):
             for stop in range(step, self.count + step, step):
                 rows = block[stop - step : stop]
                 rows = rows if weights is None else rows * weights.flatten()[columns]
@@ -101,13 +102,20 @@ class Dense(Operator):
     def to(self, device: torch.device) -> "Dense":
         return Dense(self.patterns.to(device))
 
-    def _columns(self, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor]]:
-        """The matrix in this precision, without a second copy of all of it."""
+    def _columns(self, like: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """The matrix in that precision, without a second copy of all of it.
+
+        Each block takes the place of the last, unless gradients need it: see `heap`.
+        """
         pixels = self.matrix.shape[1]
-        width = pixels if dtype == self.matrix.dtype else max(256, BLOCK // 2 // self.count)
+        width = pixels if like.dtype == self.matrix.dtype else max(256, BLOCK // 2 // self.count)
+        reuses = width < pixels and not (like.requires_grad or self.matrix.requires_grad)
+        space = self.matrix.new_empty(self.count, width, dtype=like.dtype) if reuses else None
         for start in range(0, pixels, width):
-            columns = slice(start, start + width)
-            yield columns, self.matrix[:, columns].to(dtype)
+            block = self.matrix[:, (columns := slice(start, start + width))]
+            if space is not None:
+                block = space[:, : block.shape[1]].copy_(block)
+            yield columns, block.to(like.dtype)
 
 
 class _Stacked(NamedTuple):

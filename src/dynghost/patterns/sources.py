@@ -16,6 +16,7 @@ import torch
 from dynghost.errors import AmbiguousError, InputError, check_number, choose, dimensions
 from dynghost.files.access import list_stills
 from dynghost.files.arrays import Array, is_path, only, open_variables
+from dynghost.files.stacks import PLANES
 from dynghost.files.variables import Hints, Variable
 from dynghost.patterns.dense import Dense
 from dynghost.patterns.grids import Shape
@@ -33,7 +34,11 @@ from dynghost.patterns.steps import holds_complements
 
 _MAX_STORED = 2**37
 """Values in a file that `crop` and `bin` reduce."""
-_CHUNK = 2**25
+_CHUNK, _PICTURES = 2**25, 2**20
+"""Values that are read at a time: many from a file that each read may have to go through, and few
+from separate pictures."""
+_STRIP = 32
+"""Columns that are transposed at a time, so that they stay in the processor's cache."""
 
 
 class Fit(IntEnum):
@@ -260,12 +265,18 @@ class _Stack:
             blocks = part.reshape(*part.shape[:2], size[0], factor, size[1], factor)
             return part if factor == 1 else blocks.sum((3, 5), np.float32)
 
-        step = _CHUNK // (self.sets * math.prod(self.size)) + 1
-        if step >= self.count and not copy:
-            return np.require(binned(slice(0, self.count)), np.float32, ["C", "A", "W", "E"])
+        variable = self.variable
+        step = (_PICTURES if variable.stacked else _CHUNK) // (self.sets * math.prod(self.size))
+        step = (step // PLANES + 1) * PLANES if self.storage.bits else step + 1
+        step = self.count if factor == 1 and not variable.sliceable else step
         patterns = np.empty((self.sets, self.count, *size), np.float32)
         for start in range(0, self.count, step):
-            patterns[:, start : start + step] = binned(slice(start, min(start + step, self.count)))
+            part = binned(slice(start, min(start + step, self.count)))
+            if step >= self.count and not copy and part.dtype == np.float32 and part.flags.carray:
+                return part
+            width = size[1] if part.strides[3] == part.itemsize else _STRIP
+            for strip in (slice(first, first + width) for first in range(0, size[1], width)):
+                patterns[:, start : start + step, :, strip] = part[..., strip]
         return patterns
 
     def _read(self, some: slice) -> Array:
