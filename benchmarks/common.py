@@ -1,6 +1,7 @@
 """What the benchmark scripts share. Each part's table goes into `results/PART.json`."""
 
 import argparse
+import compileall
 import json
 import os
 import statistics
@@ -55,6 +56,11 @@ def seconds(job: Callable, repeats: int = 1) -> float:
         job()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def as_installed(source: Path) -> None:
+    """Compile it, as pip does. Under PYTHONDONTWRITEBYTECODE every start would do that again."""
+    compileall.compile_dir(source, quiet=1)
 
 
 def process(*words: object, env: Mapping[str, str] | None = None) -> tuple[str, float, float]:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 import torch
-from common import RESULTS, process, run, seconds
+from common import RESULTS, as_installed, process, run, seconds
 from nptdms import ChannelObject, TdmsWriter
 from scipy.io import savemat
 from tags import SPEC, simulated, writers
@@ -374,6 +374,7 @@ def cells(row):
 
 
 def features(options):
+    as_installed(Path(dynghost.__file__).parent)
     earlier = options.output / "features.json"
     rows = (
         {row[0]: row for row in json.loads(earlier.read_bytes())["rows"]}

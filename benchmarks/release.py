@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import parser, process, run
+from common import as_installed, parser, process, run
 
 import dynghost
 
@@ -85,6 +85,8 @@ def release(options):
     with tempfile.TemporaryDirectory() as name:
         archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE, "src"])
         subprocess.run(["tar", "-x", "-C", name], input=archive, check=True)
+        for root in (name, ROOT):
+            as_installed(Path(root) / "src")
         versions = [os.environ | {"PYTHONPATH": f"{root}/src"} for root in (name, ROOT)]
         for title, (job, spec, sequences, frames) in ROWS.items():
             if not any(word in title for word in options.rows):
