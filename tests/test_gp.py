@@ -11,7 +11,7 @@ from dynghost.inference.by_pattern import ByPattern
 from dynghost.inference.cholesky import Cholesky
 from dynghost.inference.in_buckets import InBuckets
 from dynghost.inference.in_modes import InModes
-from dynghost.inference.kronecker import Kronecker
+from dynghost.inference.kronecker import Kronecker, NearlyKronecker
 from dynghost.model.measurements import Measurements
 from dynghost.model.prior import Prior
 from dynghost.model.rig import Rig
@@ -292,3 +292,21 @@ def test_a_rig_keeps_the_modes_that_its_patterns_see():
     rows, weights = coefficients[:, :75, :90].reshape(130, -1), rng.random(rig.modes)
     gram = rig.operator.gram(torch.from_numpy(weights))
     np.testing.assert_allclose(gram, rows * weights.ravel() @ rows.T, atol=1e-3)
+
+
+@pytest.mark.parametrize("lost", [(), ("unlit",)])
+@pytest.mark.parametrize(
+    "prior",
+    [PRIOR, Prior(2**-4, 1.5, -11, 1.0), Prior(2.0, 0.0, -1.0, 4.0), Prior(1.0, 1.0, -4.0)],
+)
+def test_borrowed_eigenvectors_give_nearly_the_posterior(prior, lost):
+    rig, data = measurements("random:size=28,count=200", *lost)
+    exact, near = (kind(rig, data) for kind in (Kronecker, NearlyKronecker))
+    truth = dynghost.simulate("mixed", np.ones((1, 28, 28)), frames=4, speed=0.2).truth
+    ours, theirs = (
+        rig.frames(each.solve(prior, data.values).mean(slice(None))[0]) for each in (near, exact)
+    )
+    error = (theirs.numpy() - truth).std()
+    assert (ours - theirs).std() < (1e-5 if prior is PRIOR else 0.2) * error
+    ratios = (near.variance(prior, 8) / exact.variance(prior, 8)).sqrt()
+    assert 0.9 < ratios.min() <= ratios.max() < 1.2

@@ -9,7 +9,7 @@ from dynghost.inference.by_pattern import ByPattern
 from dynghost.inference.cholesky import Cholesky
 from dynghost.inference.in_buckets import InBuckets
 from dynghost.inference.in_modes import InModes
-from dynghost.inference.kronecker import Kronecker
+from dynghost.inference.kronecker import Kronecker, NearlyKronecker
 from dynghost.inference.solver import Solver
 from dynghost.model.cache import digest
 from dynghost.model.measurements import Measurements
@@ -24,6 +24,8 @@ _LOST = 800
 """Lost buckets in one Kronecker solve."""
 _EIGEN = 2048
 """Patterns whose eigenvectors repay their cost on one frame; of coherent ones, half as many."""
+_FEW = 640
+"""Patterns whose eigenvectors are quick enough to find for each prior that a recording has."""
 
 
 def choose_solver(rig: Rig, data: Measurements, prior: Prior, sequential: bool) -> Solver:
@@ -31,7 +33,7 @@ def choose_solver(rig: Rig, data: Measurements, prior: Prior, sequential: bool) 
 
     def make() -> Solver:
         if not sequential and has_eigenvectors(rig, data) and _burden(data) <= _LOST:
-            return Kronecker(rig, data)
+            return kronecker(rig, data)
         if data.seen.numel() - data.lost <= _FACTORED * min(1, 16 / len(data)):
             return Cholesky(rig, data, sequential)
         if rig.rough and rig.coherent and not data.one_set and not misses_coarse(rig, data):
@@ -44,6 +46,12 @@ def choose_solver(rig: Rig, data: Measurements, prior: Prior, sequential: bool) 
         if not sequential and has_eigenvectors(rig, data):
             return rig.cache(key, make, 2**18 + data.lost * (data.count + _burden(data)))
         return rig.cache((key, prior), make, min(2**23, 3 * data.seen.numel() ** 2))
+
+
+def kronecker(rig: Rig, data: Measurements) -> Kronecker:
+    """For one set. A network's start may borrow its eigenvectors, if much is left to fill in."""
+    borrows = rig.rough and _FEW < data.count <= math.prod(rig.modes) / 2
+    return (NearlyKronecker if borrows else Kronecker)(rig, data)
 
 
 def _burden(data: Measurements) -> int:

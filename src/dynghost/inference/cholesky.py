@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from dynghost.inference.solver import Evidence, Solution, Solver, cholesky
+from dynghost.inference.solver import Evidence, Solution, Solver, cholesky, unexplained
 from dynghost.model.prior import Prior
 from dynghost.model.rig import PatternSet, from_nodes
 
@@ -41,7 +41,8 @@ class Cholesky(Solver):
             patterns, places = self._patterns
             links = patterns.at_nodes(prior, _NODES)[places]
             white = (self._whiten(prior, reach[:, None] * links) for reach in self._reach(prior))
-            return self.unexplained(prior, _NODES, torch.stack([w.square().sum(0) for w in white]))
+            explained = torch.stack([w.square().sum(0) for w in white])
+            return unexplained(self.rig.prior_at_nodes(prior, _NODES), explained)
 
         down, across = self.rig.prior_at_nodes(prior, nodes).shape
         return from_nodes(self.latest("variance", prior, make), (down, across))

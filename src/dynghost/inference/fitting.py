@@ -6,7 +6,13 @@ import torch
 from torch import Tensor
 
 from dynghost.inference import likelihood as samples
-from dynghost.inference.choice import choose_solver, has_eigenvectors, misses_coarse, window_size
+from dynghost.inference.choice import (
+    choose_solver,
+    has_eigenvectors,
+    kronecker,
+    misses_coarse,
+    window_size,
+)
 from dynghost.inference.iterative import Iterative
 from dynghost.inference.kronecker import Kronecker
 from dynghost.inference.likelihood import GRID, SAMPLE, Fit, Likelihood, moved
@@ -58,8 +64,8 @@ def fit_sequence(
     little = not rig.schedule.differenced or 2 * found.offset**2 < data.values.square().nanmean()
     if little and abs(found.offset) > sure * error:
         return found, None
-    whole = isinstance(first, Kronecker) and first.data is data and not first.sample
-    exact = whole and not plain.sequential and has_eigenvectors(rig, data)
+    whole = first.data is data and not (first.sample or plain.sequential)
+    exact = whole and type(first) is type(kronecker(rig, data)) and has_eigenvectors(rig, data)
     return plain, likelihood.solutions(plain.prior)[0] if exact else None
 
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from dynghost.files.arrays import Array
 from dynghost.inference.conjugate_gradients import conjugate_gradients
 from dynghost.inference.losses import Inverse, Losses, Scattered, Throughout
-from dynghost.inference.solver import Evidence, Solution, Solver, along_time
+from dynghost.inference.solver import Evidence, Solution, Solver, along_time, unexplained
+from dynghost.model.borrowed import Borrowed
 from dynghost.model.prior import Prior
 from dynghost.model.rig import PatternSet
 from dynghost.patterns.operator import PIECE
@@ -23,7 +24,7 @@ class Kronecker(Solver):
     """
 
     @cached_property
-    def patterns(self) -> PatternSet:
+    def patterns(self) -> PatternSet | Borrowed:
         return self.rig.select(self.data.numbers[0], self.sample)
 
     def solve(self, prior: Prior, buckets: Tensor) -> Solution:
@@ -44,7 +45,7 @@ class Kronecker(Solver):
 
         def mean(frames: slice) -> Tensor:
             loads = along_time((in_time[frames] * times) @ in_time.T, alpha)
-            return self.patterns.operator.adjoint(loads).mul_(self.rig.spectrum(prior))
+            return self.patterns.scenes(prior, loads)
 
         return Solution(alpha, mean, converged)
 
@@ -89,7 +90,8 @@ class Kronecker(Solver):
         def make() -> Tensor:
             (times, in_time), _ = self._axes(prior)
             links = self.patterns.links(prior, nodes)
-            return self.unexplained(prior, nodes, self._forms(prior, in_time * times, links))
+            before = self.patterns.prior_at_nodes(prior, nodes)
+            return unexplained(before, self._forms(prior, in_time * times, links))
 
         return self.latest("variance", (prior, nodes), make)
 
@@ -129,9 +131,9 @@ class Kronecker(Solver):
     def _turned(self, prior: Prior, buckets: Tensor) -> Tensor:
         """In the eigenvectors in space. Those of `data` itself are asked for again and again."""
         own = self._own if buckets is self.data.values else {}
-        if prior.in_space not in own:
-            own[prior.in_space] = self._filled(buckets) @ self.patterns.eigen(prior)[1]
-        return own[prior.in_space]
+        if (key := self.patterns.basis(prior)) not in own:
+            own[key] = self._filled(buckets) @ self.patterns.eigen(prior)[1]
+        return own[key]
 
     @cached_property
     def _own(self) -> dict[Hashable, Tensor]:
@@ -159,3 +161,11 @@ class Kronecker(Solver):
         known = self.known(buckets)
         means = known.sum(1, keepdim=True) / self.data.seen.sum(0).clamp(min=1)
         return known.where(self.data.seen, means)
+
+
+class NearlyKronecker(Kronecker):
+    """The same in `Borrowed` eigenvectors. It is close, and a new prior costs next to nothing."""
+
+    @cached_property
+    def patterns(self) -> Borrowed:
+        return Borrowed(self.rig.select(self.data.numbers[0], self.sample))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dynghost.inference.blocks import Independent
-from dynghost.inference.choice import has_eigenvectors
+from dynghost.inference.choice import has_eigenvectors, kronecker
 from dynghost.inference.cholesky import Cholesky
 from dynghost.inference.kronecker import Kronecker
 from dynghost.inference.solver import Solution, System
@@ -145,7 +145,7 @@ def in_time(rig: Rig, data: Measurements, sequential: bool = False) -> Likelihoo
     solvers: list[System]
     whole = has_eigenvectors(rig, data) and not sequential
     if whole and (length := _kronecker_length(data)):
-        solvers = [Kronecker(rig, piece) for piece in _pieces(data, length, 2)]
+        solvers = [kronecker(rig, piece) for piece in _pieces(data, length, 2)]
     elif rig.coherent and not sequential and not (whole and data.count <= SAMPLE):
         (piece,) = _pieces(data, 8 if data.one_set else 64, 1)
         if data.one_set:

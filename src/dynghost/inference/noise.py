@@ -63,7 +63,9 @@ def noise_ceiling(rig: Rig, data: Measurements) -> Ceiling | None:
     To a smooth prior, points and edges look like noise. But noise would be in every part of the
     frame and in every bucket, and it would be Gaussian.
     """
-    if min(rig.shape) < 8 or not is_complete(rig, frame := data.brightest(1)):
+    if min(rig.shape) < 8 or data.count < math.prod(rig.shape):
+        return None
+    if not is_complete(rig, frame := data.brightest(1)):
         return None
     buckets, pixels = frame.values[0, 0].nan_to_num(), math.prod(rig.shape)
     unit, norm = float(buckets.abs().max()) or 1.0, float(_norms(rig, frame).median())

@@ -89,10 +89,10 @@ class Solver(System):
     def precision(self, prior: Prior) -> Tensor:
         """The diagonal of (K + Σ)⁻¹, (T, M): 1 over each bucket's variance, given all others."""
 
-    def unexplained(self, prior: Prior, nodes: int, explained: Tensor) -> Tensor:
-        """The prior variance at the nodes, less `explained` (T, nodes²)."""
-        before = self.rig.prior_at_nodes(prior, nodes)
-        return (before - explained.unflatten(1, before.shape)).maximum(1e-14 * before)
+
+def unexplained(before: Tensor, explained: Tensor) -> Tensor:
+    """The prior variance at the nodes, less `explained` (T, nodes²)."""
+    return (before - explained.unflatten(1, before.shape)).maximum(1e-14 * before)
 
 
 def along_time(matrix: Tensor, values: Tensor) -> Tensor:

@@ -11,8 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from dynghost import progress
+from dynghost.detectors import Readings
 from dynghost.inference.checks import blank_stretches, glitches, holds_picture
+from dynghost.inference.choice import has_eigenvectors, kronecker
 from dynghost.inference.fitting import LONG_LIST
+from dynghost.inference.kronecker import NearlyKronecker
 from dynghost.inference.likelihood import GRID, SAMPLE
 from dynghost.inference.posterior import Posterior
 from dynghost.inference.stein import no_worse_than_inverse
@@ -46,12 +49,16 @@ class GaussianProcess(Method):
             rig.cache.trim(-1)
 
     def anticipate(self) -> None:
-        """The eigenvectors under every likely prior, where that is quick."""
+        """The eigenvectors under every likely prior, where that is quick or one lends them all."""
         rig, schedule = self.rig, self.schedule
-        quick = schedule.count**2 * math.prod(rig.modes) < 5e8
-        if quick and schedule.sets == 1 and schedule.count <= SAMPLE:
+        if schedule.sets > 1:
+            return
+        frame = Measurements.of(Readings(torch.zeros(1, schedule.count).double()), schedule)
+        solver = kronecker(rig, frame)
+        quick = schedule.count**2 * math.prod(rig.modes) < 5e8 and schedule.count <= SAMPLE
+        if quick or (isinstance(solver, NearlyKronecker) and has_eigenvectors(rig, frame)):
             for in_space in itertools.product(GRID["length"], GRID["smoothness"][2:]):
-                rig.select(schedule.numbers(0, 1)[0]).eigen(Prior(*in_space))
+                solver.patterns.eigen(Prior(*in_space))
 
     def __call__(self, data: Measurements, timing: str = "auto") -> Estimate:
         return self.several([data], timing)[0]

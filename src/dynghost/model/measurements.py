@@ -8,10 +8,14 @@ import torch
 from torch import Tensor
 
 from dynghost.detectors import Readings
+from dynghost.files.arrays import Array
 from dynghost.model.cache import digest
 from dynghost.patterns import Schedule
 from dynghost.patterns.schedule import delays
 from dynghost.placement import placed
+
+_OF_PATTERNS = "one_set", "distinct"
+"""What has been worked out, and holds for any values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +91,9 @@ class Measurements:
     @cached_property
     def distinct(self) -> tuple[Tensor, Tensor]:
         """The patterns that were shown, in rising order, and each bucket's place there: (T, M)."""
-        numbers, places = self.numbers[: 1 if self.one_set else None].unique(return_inverse=True)
-        return numbers, places.expand_as(self.numbers)
+        shown = self.numbers.numpy()[: 1 if self.one_set else None]
+        numbers, places = map(torch.from_numpy, np.unique(shown, return_inverse=True))
+        return numbers, places.view(shown.shape).expand_as(self.numbers)
 
     @cached_property
     def layout(self) -> tuple[int, ...]:
@@ -132,11 +137,7 @@ class Measurements:
         self, frames: slice | Tensor, columns: slice | Tensor = slice(None)
     ) -> "Measurements":
         """Some of the frames, and of each the same places."""
-        if (
-            isinstance(frames, slice)
-            and isinstance(columns, slice)
-            and frames == columns == slice(None)
-        ):
+        if _is_all(frames, len(self)) and _is_all(columns, self.count):
             return self
         start = frames.indices(len(self))[0] if isinstance(frames, slice) else int(frames[0])
         return Measurements(
@@ -155,7 +156,9 @@ class Measurements:
         return replace(self, values=values, variance=variance, delays=after)
 
     def with_values(self, values: Tensor) -> "Measurements":
-        return replace(self, values=values)
+        other = replace(self, values=values)
+        vars(other).update((name, vars(self)[name]) for name in vars(self).keys() & _OF_PATTERNS)
+        return other
 
     def with_noise(self, variance: float) -> "Measurements":
         return replace(self, variance=torch.full_like(self.delays, variance), at_most=False)
@@ -165,11 +168,19 @@ class Measurements:
 
     def light(self) -> Tensor:
         """The RMS bucket of each frame, (T,); 0 where all are lost."""
+        return torch.from_numpy(self._light.copy())
+
+    @cached_property
+    def _light(self) -> Array:
         values, counts = self.values.numpy(force=True), np.maximum(self.seen.numpy().sum(1), 1)
         squares = np.fmax(np.square(values), 0).sum((0, 2))  # `fmax` passes over NaN.
-        return torch.from_numpy(np.sqrt(squares / len(values) / counts))
+        return np.sqrt(squares / len(values) / counts)
 
     def brightest(self, frames: int) -> "Measurements":
         """Up to this many frames, around the brightest."""
-        start = max(0, min(int(self.light().argmax()) - frames // 2, len(self) - frames))
+        start = max(0, min(int(self._light.argmax()) - frames // 2, len(self) - frames))
         return self.select(slice(start, start + frames))
+
+
+def _is_all(chosen: slice | Tensor, count: int) -> bool:
+    return isinstance(chosen, slice) and chosen.indices(count) == (0, count, 1)

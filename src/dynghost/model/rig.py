@@ -116,23 +116,25 @@ class Rig:
 
     def at_nodes(self, coefficients: Tensor, nodes: int) -> Tensor:
         """(..., *modes) → values at up to nodes×nodes evenly spread points, corners included."""
-        down, across = (b[:k] for b, k in zip(self._at_nodes(nodes), self.modes, strict=True))
+        down, across = (b[:k] for b, k in zip(self.node_bases(nodes), self.modes, strict=True))
         return down.T @ coefficients.double() @ across
 
     def node_coefficients(self, places: Tensor, nodes: int) -> Tensor:
         """The transpose of `at_nodes`, for these places (K,) in a flattened table: (K, *modes)."""
-        down, across = (b[:k].T for b, k in zip(self._at_nodes(nodes), self.modes, strict=True))
+        down, across = (b[:k].T for b, k in zip(self.node_bases(nodes), self.modes, strict=True))
         return down[places // len(across), :, None] * across[places % len(across), None]
 
     def prior_at_nodes(self, prior: Prior, nodes: int) -> Tensor:
         """The prior variance at those points, with that of the modes left out."""
-        down, across = self._at_nodes(nodes)
+        down, across = self.node_bases(nodes)
         return self.cache(
             ("prior", prior.in_space, nodes),
             lambda: down.square().T @ self.spectrum(prior, self.shape) @ across.square(),
         )
 
-    def _at_nodes(self, nodes: int) -> list[Tensor]:
+    def node_bases(self, nodes: int) -> list[Tensor]:
+        """Along each axis, every mode's value at those points: (side, nodes)."""
+
         def basis(size: int) -> Tensor:
             at = torch.linspace(0, size - 1, min(size, nodes)).double()
             return cosines(size, size, at).to(self.device)
@@ -197,6 +199,17 @@ class PatternSet:
             return values.clamp(min=1e-15 * float(values[-1])), vectors
 
         return self.rig.cache((self.key, "eigen", prior.in_space), make)
+
+    def basis(self, prior: Prior) -> tuple[float, float]:
+        """A key that is the same for priors with the same eigenvectors."""
+        return prior.in_space
+
+    def scenes(self, prior: Prior, loads: Tensor) -> Tensor:
+        """C Aᵀ loads: (..., M) → (..., *modes)."""
+        return self.operator.adjoint(loads).mul_(self.rig.spectrum(prior))
+
+    def prior_at_nodes(self, prior: Prior, nodes: int) -> Tensor:
+        return self.rig.prior_at_nodes(prior, nodes)
 
     def at_nodes(self, prior: Prior, nodes: int) -> Tensor:
         """A C at the rig's nodes: the covariance of each bucket with each, (M, nodes²)."""

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dynghost.products import Product
+
 Shape = tuple[int, int]
 
 
@@ -38,12 +40,13 @@ def enlarge(frames: Tensor, grid: Shape) -> Tensor:
     if frames.shape[-2:] == grid:
         return frames
     down, across = (_bicubic(frames.shape[a - 2], grid[a], frames.device) for a in (0, 1))
-    return down @ frames @ across.T
+    return across(down.weights @ frames)
 
 
 @lru_cache(maxsize=64)
-def _bicubic(old: int, new: int, device: torch.device) -> Tensor:
+def _bicubic(old: int, new: int, device: torch.device) -> Product:
     with torch.inference_mode(False):
         identity = torch.eye(old, device=device)[None, None]
         # Only the antialiased kernel (a = -1/2) reproduces a ramp exactly.
-        return functional.interpolate(identity, (new, old), mode="bicubic", antialias=True)[0, 0]
+        weights = functional.interpolate(identity, (new, old), mode="bicubic", antialias=True)
+        return Product(weights[0, 0])

@@ -19,8 +19,9 @@ on validation clips they then had up to a fifth more MSE."""
 _NEARLY = 0.7
 """A grid that has this share of the frame's side might as well be the frame's, if it sharpens."""
 _BLURRED = 0.5
-"""Patterns that see only this share of the modes measure no finest detail. Fine layers in the last
-stage alone then take two thirds of the time, and in noise have less error."""
+"""Patterns that see only this share of the modes measure no finest detail."""
+_CLEAN = 0.9
+"""The share of the buckets' components above the noise, from which that hides nothing."""
 
 
 class WorkingGrid:
@@ -38,14 +39,13 @@ class WorkingGrid:
             `Smear` has one shift for the whole frame, and is only as good as the frames are.
         scrambled: Those patterns each mix all scales, as those of `stone` do.
         sharp: The grid is the frame's own, under one set, and the network has layers for that.
-        sharp_stages: How many of the last stages run those layers.
         few_sets: It remembers up to 8 sets that mix all scales, and has time to be thorough.
         rounds: How often the middle stages run. Scrambled patterns spread what moves over the
             whole frame, and each stage gathers only a part of it. Under a few sets of speckle, a
             second round takes 5% off the MSE.
     """
 
-    def __init__(self, rig: Rig, side: int, long_memory: bool, sharpens: bool) -> None:
+    def __init__(self, rig: Rig, side: int, long_memory: bool, sharpeners: int) -> None:
         self.rig, schedule = rig, rig.schedule
         sets = min(schedule.sets, 32 if long_memory else 8)
         self.remembers = long_memory and schedule.sets > 1
@@ -54,12 +54,11 @@ class WorkingGrid:
         wanted = side * max(1, math.sqrt(schedule.count * sets**0.75 / 400))
         self.shape = coarse_grid(rig.shape, round(wanted / 8) * 8)
         fewest = max(_FEWEST, 0 if rig.coherent else _LEAST_SHARE * math.prod(rig.shape))
-        sharpens &= not self.remembers and schedule.count >= fewest
+        sharpens = sharpeners > 0 and not self.remembers and schedule.count >= fewest
         if sharpens and rig.modes == rig.shape and wanted**2 > _NEARLY**2 * math.prod(rig.shape):
             self.shape = rig.shape
         self.sharp = sharpens and self.shape == rig.shape
-        blurred = math.prod(rig.modes) <= _BLURRED * math.prod(rig.shape)
-        self.sharp_stages = (1 if blurred else math.inf) if self.sharp else 0
+        self._sharpeners = sharpeners * self.sharp
         self.few_sets = self.remembers and not rig.coherent and sets <= 8
         self.rounds = 2 if self.scrambled or self.few_sets else 1
         self.regions = coarse_grid(self.shape, round(2 * math.sqrt(schedule.count)))
@@ -89,6 +88,15 @@ class WorkingGrid:
         places = self.operator.distinct()[1]
         numbers = torch.empty(int(places.max()) + 1, dtype=torch.long)
         return numbers.scatter_(0, places, torch.arange(len(places))), places
+
+    def sharp_stages(self, resolved: float) -> int:
+        """How many of the last stages run the fine layers, if that share of buckets is resolved.
+
+        Under blurred patterns the last alone takes two thirds of the time, and in noise has less
+        error. Without noise, a second takes a fifth off the MSE of validation scenes.
+        """
+        blurred = math.prod(self.rig.modes) <= _BLURRED * math.prod(self.rig.shape)
+        return min(self._sharpeners, 1 + (resolved > _CLEAN)) if blurred else self._sharpeners
 
     def sampling(self, numbers: Tensor) -> Sampling:
         """A in single precision, for frames under these patterns, (T, M)."""
@@ -138,8 +146,18 @@ class WorkingGrid:
             lambda: [self._root(n, -(-n // 2), octave) for n in self.shape],
         )
 
+    def error_modes(self, octave: int) -> list[Tensor]:
+        """For each axis, such an error's cosines that the patterns see, as rows of their size."""
+        return [
+            self._deviations(n, n, octave)[: len(basis), None].float() * basis
+            for n, basis in zip(self.shape, self._bases, strict=True)
+        ]
+
     def _root(self, size: int, modes: int, octave: int) -> Tensor:
+        deviations = self._deviations(size, modes, octave)
+        return ((cosines(size, modes).T * deviations) @ cosines(modes, modes)).float()
+
+    def _deviations(self, size: int, modes: int, octave: int) -> Tensor:
         knee = 0.8 * math.sqrt(2.0**octave * size * size / math.prod(self.shape))
         spectrum = (1 + (torch.arange(modes) / knee) ** 2).double() ** -2
-        deviations = (spectrum * size / spectrum.sum()).sqrt()
-        return ((cosines(size, modes).T * deviations) @ cosines(modes, modes)).float()
+        return (spectrum * size / spectrum.sum()).sqrt()

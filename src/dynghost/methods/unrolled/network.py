@@ -48,7 +48,8 @@ class Sizes:
 
     def grid(self, rig: Rig) -> WorkingGrid:
         """Where a network of these sizes works, under that rig's patterns."""
-        return WorkingGrid(rig, self.side, bool(self.memory_width), bool(self.sharp_width))
+        sharpeners = self.stages * bool(self.sharp_width)
+        return WorkingGrid(rig, self.side, bool(self.memory_width), sharpeners)
 
 
 class Stages(Network):

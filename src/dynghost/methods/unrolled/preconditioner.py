@@ -15,13 +15,14 @@ from dynghost.model.cache import digest
 from dynghost.model.exposure import in_groups
 from dynghost.model.measurements import Measurements
 from dynghost.model.rig import Rig
-from dynghost.patterns import Dense, Fast
+from dynghost.patterns import Dense, Fast, Operator
 from dynghost.products import Product
 
 _NARROWER = 0.3
 """The network's error variance turns out about this share of gp's."""
 _SMALL = 2**18
 """Entries of a matrix. Past that, it is quicker for windows to go alone than to bring their own."""
+_COLUMNS = 256
 
 
 class Whitening:
@@ -147,12 +148,11 @@ def _by_frame(
     grid: WorkingGrid, data: Measurements, octave: int, noise: Tensor
 ) -> tuple[Preconditioner, float]:
     """W is a frame's inverse Cholesky factor, and U spans its lost buckets."""
-    (down, across), cache = grid.correlations(octave), grid.rig.cache
+    cache = grid.rig.cache
 
     def gram(numbers: Tensor) -> Tensor:
         def make() -> Tensor:
-            patterns = grid.operator.subset(numbers)
-            return torch.cat([patterns.forward(down @ p @ across) for p in patterns.blocks()])
+            return _gram(grid.operator.subset(numbers).transformed(*grid.error_modes(octave)))
 
         return cache(("errors", grid.shape, octave, digest(numbers)), make)
 
@@ -168,10 +168,8 @@ def _by_frame(
         def make() -> Whitening:
             matrix = gram(numbers).to(torch.float64, copy=True).mul_(_NARROWER)
             matrix.diagonal().add_(2**levels)
-            # The matrix's memory is used again, in LAPACK's own order.
-            factor, inverse = torch.linalg.cholesky(matrix), matrix.zero_().fill_diagonal_(1).T
-            torch.linalg.solve_triangular(factor, inverse, upper=False, out=inverse)
-            return Whitening(inverse.float()[None, None])
+            factor = torch.linalg.cholesky(matrix.T).float()  # In LAPACK's own order.
+            return Whitening(_inverse(factor)[None, None])
 
         return cache(("whitening", grid.shape, octave, digest(numbers, levels)), make, size)
 
@@ -188,6 +186,25 @@ def _by_frame(
         spans = matrices.mT[torch.arange(len(seen))[:, None] % len(matrices), columns[places]]
         lost = (torch.linalg.qr(spans.mT).Q * present[:, None])[None]
     return Preconditioner(data.seen.float()[None], whiten, lost), floor
+
+
+def _gram(patterns: Operator) -> Tensor:
+    """A Aᵀ in single precision. Only the rows up to the diagonal are multiplied."""
+    blocks, rows = [block.flatten(1) for block in patterns.blocks()], []
+    for number, block in enumerate(blocks):
+        row = torch.cat([*map(Product(block), blocks[: number + 1])]).T
+        rows.append(functional.pad(row, (0, patterns.count - row.shape[1])))
+    gram = torch.cat(rows).tril_()
+    return gram.add_(gram.tril(-1).T)
+
+
+def _inverse(factor: Tensor) -> Tensor:
+    """Of a lower triangle. Two thirds of a plain solve's work would go into zeros."""
+    inverse = torch.zeros_like(factor)
+    for start in range(0, len(factor), _COLUMNS):
+        units = inverse[start:, start : start + _COLUMNS].fill_diagonal_(1)
+        units.copy_(torch.linalg.solve_triangular(factor[start:, start:], units, upper=False))
+    return inverse
 
 
 def _by_pattern(

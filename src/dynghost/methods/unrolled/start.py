@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynghost.inference.choice import has_eigenvectors
+from dynghost.inference.choice import has_eigenvectors, kronecker
 from dynghost.inference.likelihood import Fit
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.unrolled.data_step import Buckets
@@ -41,6 +41,7 @@ class Units:
         scale: The scene's white.
         typical: gp's error where the light is, over `scale`.
         octaves: Of `WorkingGrid.correlations`, for a frame's own error and for that which lasts.
+        resolved: The share of a frame's components that stand above the noise.
     """
 
     grid: WorkingGrid
@@ -48,6 +49,7 @@ class Units:
     scale: float
     typical: float
     octaves: tuple[int, int]
+    resolved: float
 
     def together(self, data: Measurements, start: Tensor) -> Buckets:
         """One window's, under its timing. `start` is gp's frames."""
@@ -91,7 +93,7 @@ class Units:
             grid.lit,
             effort,
             grid.rounds,
-            grid.sharp_stages,
+            grid.sharp_stages(self.resolved),
             grid.regions,
         )
         if alone is None:
@@ -212,7 +214,7 @@ class Start:
         rig, prior = self.posterior.rig, self.posterior.fit.prior
         patterns = rig.select(data.numbers[0])
         if is_factored(rig, data):
-            values = patterns.eigen(prior)[0]
+            values = kronecker(rig, data).patterns.eigen(prior)[0]
         elif rig.coherent:
             values = patterns.energies(prior)
         elif isinstance(patterns.operator, Dense):  # So many are all but orthogonal in the modes.
@@ -258,18 +260,19 @@ class Start:
         grid, fit, data = self.grid, self.posterior.fit, self.data.select(window)
         spread = from_nodes((self.spread[window] / abs(scale)).float(), grid.shape).clamp(min=1e-7)
         # The error that is left lies just past the detail that the buckets resolve.
-        shares = self.shares(data)
-        resolved = float(shares.sum()) * (1 - data.lost / data.seen.numel()) + 1
+        above = float(self.shares(data).sum())
+        resolved = above * (1 - data.lost / data.seen.numel()) + 1
         octave = round(math.log2(resolved / grid.lit_share))
         frames = len(self.posterior.data if grid.remembers else data)
         sets = min(frames, grid.rig.schedule.sets, 24)
         finer = octave + round(0.9 * math.log2(sets)) * grid.remembers
         facts = [
             math.log(resolved / math.prod(grid.shape)) / 2 + 2,
-            2 * float(shares.sum()) / data.count - 1,
+            2 * above / data.count - 1,
             max(0, 2 * math.log2(fit.prior.duration or 0.1) + 3) / 14 - 0.5,
             np.interp(fit.prior.smoothness, [0, 0.5, 1.5], [-1, 0, 1]),
             math.log(sets) / 2,
         ]
-        units = Units(grid, fit, scale, math.exp(grid.average(spread.log())), (octave, finer))
+        typical = math.exp(grid.average(spread.log()))
+        units = Units(grid, fit, scale, typical, (octave, finer), above / data.count)
         return units, spread[None], torch.tensor([facts]).float()
