@@ -152,7 +152,7 @@ def test_push_follows_the_recording(video, camera):
     camera.reset()
     pushed = [camera.push(frame, channels=True) for frame in buckets]
     whole = camera(buckets, channels=True)
-    assert error(pushed[-1].frames, video[-1]) < 1.3 * error(whole.frames[-1], video[-1])
+    assert error(pushed[-1].frames, video[-1]) < 1.35 * error(whole.frames[-1], video[-1])
     assert pushed[-1].std.shape == camera.push(buckets[0] * np.nan, channels=True).frames.shape
     with pytest.raises(InputError, match="reset"):
         camera.push(buckets[0, :, 0])

@@ -11,7 +11,7 @@ from dynghost.detectors import Readings
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.unrolled import follower
 from dynghost.methods.unrolled.network import Sizes
-from dynghost.methods.unrolled.newest import is_plain, newest_frame
+from dynghost.methods.unrolled.newest import NewestFrame, is_plain
 from dynghost.methods.unrolled.stage import Past
 from dynghost.methods.unrolled.start import Start
 from dynghost.model.measurements import Measurements
@@ -47,7 +47,8 @@ def test_the_newest_frame_is_the_posterior_mean(spec, noise):
     grid, posterior = fitted(spec, [blobs(0.3 * t, 0, 96) for t in range(5)], noise)
     assert is_plain(posterior)
     expected = grid.on_grid(posterior.coefficients()[-1:, 0] / 2)
-    torch.testing.assert_close(newest_frame(grid, posterior, 2.0), expected, atol=1e-4, rtol=0)
+    found = NewestFrame(grid, posterior, 2.0)(posterior.data)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("down", "across", "gain"), [(0, 0, 1), (0.4, -0.7, 1.1), (-4.3, 2.6, 1)])
@@ -57,7 +58,7 @@ def test_a_guess_finds_the_shift_and_the_gain(down, across, gain):
     problem, past = Start(grid, posterior, slice(None)).problem(slice(None), 1.0), Past(4)
     past.add(problem.start[:, :1], *[torch.tensor(before).float()[None, None]] * 2)
     guessed = follower.guess(problem.newest(), past)
-    assert guessed.close
+    assert follower.is_close(guessed.misfits)
     # With the pull, the buckets themselves would hide a wrong shift. The edges are gp's.
     moved = (guessed.frames - guessed.pull)[0, 0].numpy()
     left, change = (np.linalg.norm((m - after)[6:-6, 6:-6]) for m in (moved, before))
@@ -68,20 +69,20 @@ def test_a_frame_that_the_last_does_not_foretell_is_not_followed():
     grid, posterior = fitted("speckle:size=48,grain=2", [blobs(0, 0), blobs(0, 0).T], 0)
     problem, past = Start(grid, posterior, slice(None)).problem(slice(None), 1.0), Past(4)
     past.add(problem.start[:, :1], *[torch.tensor(blobs(0, 0)).float()[None, None]] * 2)
-    assert not follower.guess(problem.newest(), past).close
+    assert not follower.is_close(follower.guess(problem.newest(), past).misfits)
 
 
 @pytest.mark.parametrize(("scenes", "snr"), [("shapes", None), ("shapes", 40), ("mixed", 50)])
 def test_following_is_about_as_good_as_all_the_stages(scenes, snr):
-    made = dynghost.simulate(scenes, SPECKLE, snr=snr, frames=12, sequences=3, seed=1)
+    made = dynghost.simulate(scenes, SPECKLE, snr=snr, frames=12, sequences=4, seed=1)
     camera, errors = dynghost.Reconstructor(made.patterns), []
     network = camera.method.network
     for width in (network.sizes.follower_width, 0):
         network.sizes = replace(network.sizes, follower_width=width)
         frames = np.array([pushed(camera, buckets) for buckets in made.buckets])
-        errors.append(dynghost.evaluate(frames, made.truth)["mse"])
-    assert errors[0] != errors[1]
-    assert errors[0] < 1.15 * errors[1]
+        errors.append(np.square(frames - made.truth).mean((1, 2, 3)))
+    # One scene can have a hundred times another's error, and either way is a fifth ahead on some.
+    assert 0 != np.log(errors[0] / errors[1]).mean() < np.log(1.1)
 
 
 @pytest.mark.parametrize("snr", [None, 40])

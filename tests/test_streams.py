@@ -240,3 +240,20 @@ def test_a_rig_is_freed_with_its_camera_and_waits_for_no_collection(recording, m
         assert rig() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("method", ["gp", "unrolled"])
+def test_push_takes_up_its_earlier_frames_when_their_light_returns(method):
+    spec = "speckle:size=64,count=100"
+    truth = dynghost.simulate("shapes", spec, frames=1, seed=2).truth.repeat(16, 0)
+    truth[12:14] *= 0.01
+    buckets, camera = (
+        dynghost.simulate(truth, spec, snr=20).buckets,
+        dynghost.Reconstructor(spec, method),
+    )
+    errors = [
+        np.square(camera.push(b).frames - t).mean() for b, t in zip(buckets, truth, strict=True)
+    ]
+    camera.reset()
+    alone = np.square(camera.push(buckets[14]).frames - truth[14]).mean()
+    assert errors[14] < min(0.85 * alone, 1.15 * errors[11])

@@ -12,6 +12,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.overrides import has_torch_function
 
 _ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 _LEAST_WORK, _READING = 2**21 + 2**19, 2
@@ -46,8 +47,9 @@ class _Fixed:
         return self._packed[key]
 
     def _suits(self, values: Tensor) -> bool:
-        """oneDNN has no gradients here, and would pass over `torch.autocast`."""
+        """oneDNN has no gradients here, and would pass over `torch.autocast` and a `Replay`."""
         plain = values.requires_grad or values.dtype != torch.float32
+        plain |= has_torch_function((values,))
         plain |= not (values.is_cpu and self.weights.is_cpu)
         return self._packs and not (plain or torch.is_autocast_enabled("cpu"))
 

@@ -43,15 +43,7 @@ class Rival(NamedTuple):
 
 def rivals_of(patterns: Any, schedule: Schedule, storage: Storage | None = None) -> list[Rival]:
     """For the `patterns` that a user gave, which were read with `storage` as `schedule`."""
-    storage = storage or Storage()
-
-    def load(source: Any, storage: Storage) -> Schedule:
-        def fits(count: int) -> Fit:
-            return Fit.EXACTLY if count == schedule.length // schedule.parts else Fit.NOT
-
-        found = read_patterns(source, "patterns", storage, fits).schedule
-        return replace(found, window=schedule.window, table=schedule.table)
-
+    storage, load = storage or Storage(), partial(_read_like, schedule)
     if is_path(patterns) and is_spec(spec := os.fspath(patterns)):
         said = re.search(r"order\s*=\s*([^,\s]*)", spec.lower())
         own = said[1] if said else _ORDERS[0]
@@ -82,3 +74,11 @@ def rivals_of(patterns: Any, schedule: Schedule, storage: Storage | None = None)
         for order in ("row", "column")
         if order != storage.pixel_order
     ]
+
+
+def _read_like(schedule: Schedule, source: Any, storage: Storage) -> Schedule:
+    def fits(count: int) -> Fit:
+        return Fit.EXACTLY if count == schedule.length // schedule.parts else Fit.NOT
+
+    found = read_patterns(source, "patterns", storage, fits).schedule
+    return replace(found, window=schedule.window, table=schedule.table)

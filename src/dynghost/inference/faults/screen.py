@@ -32,4 +32,9 @@ def unexplained(model: FrameModel, row: Array, frame: int) -> float:
 
 def is_as_before(now: float, before: float) -> bool:
     """For two values of `unexplained`. A slip raises it toward 0, where nothing is explained."""
-    return now < before + min(_RISE, -before / 3)
+    return now < before + min(_RISE, -before / 3) or (is_blank(before) and is_blank(now))
+
+
+def is_blank(unexplained: float) -> bool:
+    """True if no more of a frame is explained than of noise, so that no slip could show in it."""
+    return unexplained > -_RISE / 2

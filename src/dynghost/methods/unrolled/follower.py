@@ -15,15 +15,15 @@ from dynghost.methods.unrolled.problem import Problem
 from dynghost.methods.unrolled.stage import Past, changed, seen
 from dynghost.model import motion
 
-LEADING = 2
+LEADING = 1
 """A stream's first frames, which go through all the stages."""
 _PRECISIONS = 1.0, 1.0, 25.0
 """1 over the prior variance of what the search for a shift has missed, in px², and of a gain."""
 _LARGEST_MISS = 2.0
 """Pixels. A step of Gauss and Newton can't see further."""
-_CLOSE = 0.35
-"""Of the first of `Guess.misfits`: four times the squared residual that gp's error gives. Few
-validation frames have more, but a cut has."""
+_CLOSE = 0.6
+"""Of the first of `Guess.misfits`: eleven times the squared residual that gp's error gives. Up to
+there, following was as good as all the stages on validation streams."""
 _SAME = -0.7
 """Below that misfit the buckets say next to nothing new, and the guess is kept more and more."""
 _STEPS = 3
@@ -49,10 +49,10 @@ class Guess(NamedTuple):
     mean: Tensor
     misfits: Tensor
 
-    @property
-    def close(self) -> bool:
-        """True if the last frame foretold the new buckets well enough to go on from."""
-        return float(self.misfits[..., 0].max()) < _CLOSE
+
+def is_close(misfits: Tensor) -> bool:
+    """For `Guess.misfits`: True if the last frame foretold the buckets well enough to go on."""
+    return float(misfits[..., 0].max()) < _CLOSE
 
 
 def guess(problem: Problem, past: Past) -> Guess:
@@ -83,7 +83,7 @@ def follow(
     others = guessed.pull, problem.start - frames, guessed.unmoved
     inputs = seen(frames, buckets, guessed.mean - frames, *others)
     told = torch.cat([facts, guessed.misfits[:, :, None].expand(*facts.shape[:3], -1)], 3)
-    out, features = refiners[0](inputs, told, None, 1, past.follower_keys)
+    out, features = refiners[0](inputs, told, None, 1, past.follower_keys, past.absent[0])
     out = maps.unpadded(out, frames)
     frames = changed(frames, spread, typical, inputs, out.unbind(2))
     frames = (frames + (maps.tanh(out[:, :, 3:6]) * torch.stack(others, 2)).sum(2)).clamp(0, white)
@@ -92,7 +92,8 @@ def follow(
         change = typical * data_step(frames, buckets, buckets.own(size), _STEPS)
     past.skip(torch.stack([frames, *[size * 3**-0.5] * 3]))  # Their errors have three parts.
     inputs = seen(frames := frames + change, buckets, guessed.mean - frames, change)
-    out = maps.unpadded(refiners[1](inputs, facts, features, 1, past.keys[-1])[0], frames).unbind(2)
+    out = refiners[1](inputs, facts, features, 1, past.keys[-1], past.absent[1])[0]
+    out = maps.unpadded(out, frames).unbind(2)
     # Where nothing has changed, refining the same picture again and again would only wear it down.
     frames = changed(frames, spread, typical, inputs, out)
     kept = kept.lerp(kept.new_ones(()), (_SAME - guessed.misfits[..., :1, None]).mul(4).clamp(0, 1))

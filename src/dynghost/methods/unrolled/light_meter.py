@@ -1,8 +1,8 @@
 """A frame's total light, which its buckets mostly know better than the network does."""
 
 import math
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from dynghost.methods.unrolled.start import Start
@@ -48,15 +48,31 @@ class LightMeter:
             left = rig.level(start.data.values[0] - seen, patterns.totals[places])
             measured += left * self._probe[0, 0]
         drawn = frames.flatten(1) @ self._picture
-        return self._factors(measured / self._scale, drawn, self._spread / frames.amax((1, 2)))
+        return _factors(
+            measured / self._scale, drawn, self._noise, self._spread / frames.amax((1, 2))
+        )
 
-    def gains_on_grid(self, frames: Tensor, plain: Tensor) -> Tensor:
-        """For a later frame of a stream and gp's picture of it, each (1, h, w)."""
-        measured, drawn = (torch.cat([plain, frames]).flatten(1) @ self._coarse).split(1)
-        return self._factors(measured, drawn, self._spread[-1] / frames.max())
+    def on_grid(self) -> "GridMeter":
+        """For the later frames of a stream."""
+        return GridMeter(
+            self._coarse, self._coarse.new_tensor(self._noise), self._spread[-1].float()
+        )
 
-    def _factors(self, measured: Tensor, drawn: Tensor, most: Tensor) -> Tensor:
-        """`most` keeps a few bright points from paying for what cutting at zero adds elsewhere."""
-        trust = 1 / (1 + (self._noise / (_GAIN_ERROR * measured)) ** 2)
-        most = most.clamp(max=_MOST)
-        return 1 + (trust * (measured / drawn - 1)).nan_to_num(0, 0, 0).clamp(-most, most)
+
+class GridMeter(NamedTuple):
+    """A `LightMeter`'s sum of patterns on the grid, (h w,), its noise, and gp's mean error."""
+
+    probe: Tensor
+    noise: Tensor
+    spread: Tensor
+
+    def gains(self, frames: Tensor, plain: Tensor) -> Tensor:
+        """For a frame and gp's picture of it, each (1, h, w)."""
+        measured, drawn = (each.flatten(1) @ self.probe for each in (plain, frames))
+        return _factors(measured, drawn, self.noise, self.spread / frames.amax())
+
+
+def _factors(measured: Tensor, drawn: Tensor, noise: Tensor | float, most: Tensor) -> Tensor:
+    """`most` keeps a few bright points from paying for what cutting at zero adds elsewhere."""
+    doubt, most = (noise / (_GAIN_ERROR * measured)).square() + 1, most.clamp(max=_MOST)
+    return ((measured / drawn - 1) / doubt).nan_to_num(0, 0, 0).clamp(most * -1, most) + 1

@@ -9,6 +9,7 @@ it with the new buckets. Its state is one frame, so that memory has no end and a
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import torch
@@ -44,7 +45,7 @@ class Recall:
 
     def __init__(self) -> None:
         self.inputs, self.swept = dict[object, Tensor](), dict[object, Tensor]()
-        self.keys = defaultdict[object, deque[Tensor]](lambda: deque(maxlen=LAGS - 1))
+        self.keys = defaultdict[object, deque[Tensor]](partial(deque, maxlen=LAGS - 1))
         self.measured: Tensor | None = None
         self.hurried = False
 

@@ -21,7 +21,7 @@ from dynghost.methods.unrolled.held_out import excerpt, stands_aside
 from dynghost.methods.unrolled.network import Stages
 from dynghost.methods.unrolled.run import NOTHING_RESOLVED, Run
 from dynghost.methods.unrolled.start import Start
-from dynghost.methods.unrolled.streams import NetworkStream, RememberingStream
+from dynghost.methods.unrolled.streams import NetworkStream
 from dynghost.methods.unrolled.verdicts import Verdicts
 from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.measurements import Measurements
@@ -64,8 +64,7 @@ class UnrolledMethod(GaussianProcess):
             self.network.to(device)
 
     def stream(self, timing: str) -> Stream:
-        kind = RememberingStream if self.grid.remembers else NetworkStream
-        return kind(self, timing, self.network, self.grid)
+        return NetworkStream(self, timing, self.network, self.grid)
 
     def run(self, posterior: Posterior, frames: slice = _ALL, scale: float | None = None) -> Run:
         return Run(self.network, Start(self.grid, posterior, frames), scale)

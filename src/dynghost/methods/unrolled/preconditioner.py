@@ -1,7 +1,8 @@
 """About (A C Aᵀ + Σ)⁻¹ for the data step, whose C the network has yet to choose."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -25,15 +26,19 @@ _SMALL = 2**18
 _COLUMNS = 256
 
 
+@dataclass(frozen=True)
 class Whitening:
     """W for each frame of S windows, or once for all: (S or 1, T or 1, M, M)."""
 
-    def __init__(self, matrices: Tensor) -> None:
-        self.matrices = matrices
-        self.forward: Callable[[Tensor], Tensor] = partial(_times, matrices=matrices.mT)
-        self.adjoint: Callable[[Tensor], Tensor] = partial(_times, matrices=matrices)
-        if matrices.shape[:2] == (1, 1):
-            self.forward, self.adjoint = Product(matrices[0, 0]), Product(matrices[0, 0].T)
+    matrices: Tensor
+
+    @cached_property
+    def forward(self) -> Callable[[Tensor], Tensor]:
+        return _product(self.matrices)
+
+    @cached_property
+    def adjoint(self) -> Callable[[Tensor], Tensor]:
+        return _product(self.matrices.mT)
 
     def frame(self, t: int) -> "Whitening":
         return self if self.matrices.shape[1] == 1 else Whitening(self.matrices[:, t, None])
@@ -111,6 +116,12 @@ class Preconditioner(NamedTuple):
         if any(other is not whitening for other in whitenings):
             whitening = Whitening(torch.cat([other.matrices for other in whitenings]))
         return cls(torch.cat(weights), whitening, *map(joined, rest))
+
+
+def _product(matrices: Tensor) -> Callable[[Tensor], Tensor]:
+    if matrices.shape[:2] == (1, 1):
+        return Product(matrices[0, 0])
+    return partial(_times, matrices=matrices.mT)
 
 
 def _times(rows: Tensor, matrices: Tensor) -> Tensor:

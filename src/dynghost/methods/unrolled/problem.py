@@ -52,9 +52,7 @@ class Problem:
     def with_frames(self, start: Tensor, values: Tensor) -> "Problem":
         """With other frames of gp's, and other values of the buckets."""
         buckets = replace(self.buckets, values=values.to(self.start))
-        other = replace(self, start=start.to(self.start), buckets=buckets)
-        vars(other)["patch_facts"] = self.patch_facts  # These take a tenth of a millisecond.
-        return other
+        return replace(self, start=start.to(self.start), buckets=buckets)
 
     @cached_property
     def patch_facts(self) -> Tensor:

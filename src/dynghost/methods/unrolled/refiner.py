@@ -44,16 +44,24 @@ class AcrossFrames(nn.Module):
         self.merge.weight.data.mul_(0.3)
 
     def forward(
-        self, features: Tensor, frames: int, past: deque[Tensor], causal: bool = False
+        self,
+        features: Tensor,
+        frames: int,
+        past: deque[Tensor],
+        causal: bool = False,
+        absent: Tensor | None = None,
     ) -> Tensor:
-        """`past` holds the keys and values of earlier frames, and gains those of these."""
+        """`past` holds the keys and values of earlier frames, and gains those of these.
+
+        `absent` is −∞ for each of all those frames that is to be passed over, and else 0.
+        """
         places = features.shape[1] * features.shape[2]
         projected = self.project(features).view(len(features) // frames, frames, places, -1)
         projected = projected.transpose(1, 2).flatten(0, 1)
         query, key, value = (torch.cat([*past, projected], 1) if past else projected).chunk(3, -1)
         past.append(projected.detach())
         distances, hidden = _lags(frames, key.shape[1], features.device)
-        bias = self.bias[distances]
+        bias = self.bias[distances] if absent is None else self.bias[distances] + absent
         bias = bias.masked_fill(hidden, -torch.inf) if causal else bias
         scores = torch.baddbmm(bias, query[:, -frames:], key.mT, alpha=query.shape[-1] ** -0.5)
         mixed = scores.softmax(-1).bmm(value).unflatten(0, (-1, places)).transpose(1, 2)
@@ -91,11 +99,17 @@ class Refiner(nn.Module):
         self.leave.bias.data.zero_()
 
     def forward(
-        self, maps: Tensor, facts: Tensor, memory: Tensor | None, frames: int, past: deque[Tensor]
+        self,
+        maps: Tensor,
+        facts: Tensor,
+        memory: Tensor | None,
+        frames: int,
+        past: deque[Tensor],
+        absent: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Also gives its features, which are the next stage's `memory`."""
         fine, middle = self.down(maps, facts, memory)
-        return self.up(fine, self.across(middle, frames, past))
+        return self.up(fine, self.across(middle, frames, past, absent=absent))
 
     def down(self, maps: Tensor, facts: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
         """The features of the fine and the middle level, before frames attend to each other."""

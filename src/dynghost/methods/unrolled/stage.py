@@ -21,6 +21,7 @@ class Past:
     Attributes:
         starts, finals: Those frames before and after, each (S, 1, h, w).
         keys, follower_keys: For each stage, and for the follower, what its attention reads.
+        absent: For the follower and the last stage, which of those keys to pass over, if any.
         refined: For each stage, the frame that went into its data step, and its error's sizes.
         mean: A running mean of the finals, aligned to the last.
         hurried: Leave out a stage, and align fewer frames.
@@ -32,11 +33,21 @@ class Past:
         )
         self.refined = [deque[Tensor](maxlen=length) for _ in range(stages)]
         self.mean, self.hurried = torch.empty(0), False
+        self.absent: Sequence[Tensor | None] = None, None
 
     def add(self, start: Tensor, final: Tensor, mean: Tensor) -> None:
         self.starts.append(start)
         self.finals.append(final.detach().relu())
         self.mean = mean.detach()
+
+    def rescale(self, factor: float) -> None:
+        """Into other units."""
+        for frames in (self.starts, self.finals):
+            frames.extend([frames.popleft() * factor for _ in range(len(frames))])
+        for parts in self.refined:
+            old = [parts.popleft() for _ in range(len(parts))]
+            parts.extend(torch.cat([each[:1] * factor, each[1:]]) for each in old)
+        self.mean = self.mean * factor
 
     def skip(self, refined: Tensor) -> None:
         """A frame passes the early stages by. The follower's `refined` stands for theirs."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -103,6 +103,13 @@ class Units:
         lasting = [part[None, None] for part in (*grid.correlations(finer), *grid.roots(own + 2))]
         table = Table(self._blank, grid.different[1][data.numbers]) if grid.rig.coherent else None
         return replace(problem, alone=alone, each=each, lasting=lasting, table=table)
+
+    def alone_problem(self, frame: Measurements, spread: Tensor, facts: Tensor) -> Problem:
+        """For a long memory's stream, which starts from no frame of gp's."""
+        down, across = (part[None, None] for part in self.grid.correlations(self.octaves[0]))
+        alone = self.alone(frame)
+        own = replace(alone, down=down, across=across)  # Only its `detail` is used.
+        return self.problem(frame, torch.zeros_like(spread), spread, facts, own, alone)
 
     @cached_property
     def _blank(self) -> Buckets:
@@ -245,15 +252,7 @@ class Start:
     def following(self, scale: float) -> Callable[[Measurements], Problem]:
         """For a long memory: from any later frame to its problem, in the units of these frames."""
         units, spread, facts = self._described(slice(None), scale)
-        spread = spread.mean(1, keepdim=True)
-        down, across = (part[None, None] for part in self.grid.correlations(units.octaves[0]))
-
-        def problem(frame: Measurements) -> Problem:
-            alone = units.alone(frame)
-            own = replace(alone, down=down, across=across)  # Only its `detail` is used.
-            return units.problem(frame, torch.zeros_like(spread), spread, facts, own, alone)
-
-        return problem
+        return partial(units.alone_problem, spread=spread.mean(1, keepdim=True), facts=facts)
 
     def _described(self, window: slice, scale: float) -> tuple[Units, Tensor, Tensor]:
         """A window's units, and its `Problem.spread` and `Problem.facts`."""

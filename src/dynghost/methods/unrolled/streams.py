@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -11,15 +11,15 @@ from dynghost.devices import one_core
 from dynghost.inference.checks import holds_picture
 from dynghost.inference.posterior import Posterior
 from dynghost.methods.base import Estimate, blacken
-from dynghost.methods.gp import GaussianProcess, frame_misfits
-from dynghost.methods.gp_stream import GaussianStream
-from dynghost.methods.unrolled.follower import guess
+from dynghost.methods.gp import frame_misfits
+from dynghost.methods.gp_stream import GaussianStream, Process, Stretch
+from dynghost.methods.unrolled.following import followed
 from dynghost.methods.unrolled.grid import WorkingGrid
 from dynghost.methods.unrolled.held_out import stands_aside
 from dynghost.methods.unrolled.light_meter import LightMeter
 from dynghost.methods.unrolled.memory import Recall
 from dynghost.methods.unrolled.network import CORRECTED, Stages
-from dynghost.methods.unrolled.newest import is_plain, newest_frame
+from dynghost.methods.unrolled.newest import NewestFrame, is_plain
 from dynghost.methods.unrolled.problem import Problem
 from dynghost.methods.unrolled.run import Run, at_least_if_thin, deviations
 from dynghost.methods.unrolled.stage import Past
@@ -27,95 +27,123 @@ from dynghost.methods.unrolled.start import Start
 from dynghost.model.measurements import Measurements
 from dynghost.patterns.grids import enlarge
 from dynghost.patterns.schedule import TIMINGS
+from dynghost.placement import placed
 
 _ALL, _LAST = slice(None), slice(-1, None)
 _SMALL = 48**2
 """Pixels of a grid on which one core is quicker than two, by a tenth."""
 _DRIFT = 1.4
-"""Under one set, the frames before are dropped if the scene's scale changes by this factor."""
-_MOST_FOLLOWED, _SETTLED = 15, 8
+"""Under one set, the network's units change once the scene's scale has by this factor."""
+_MOST_FOLLOWED, _SETTLED = 23, 8
 """Frames in a row that take the short way, and the one at which the first good fit is made."""
-_LONGEST_FIT = 64
-"""Frames."""
 
 
 class NetworkStream(GaussianStream):
-    """Under one set, the network mends gp's answer for the latest frames."""
-
-    def __init__(
-        self, method: GaussianProcess, timing: str, network: Stages, grid: WorkingGrid
-    ) -> None:
+    def __init__(self, method: Process, timing: str, network: Stages, grid: WorkingGrid) -> None:
+        self.network, self.grid = network, grid
         super().__init__(method, timing)
-        self.network, self.grid, self._scale = network, grid, 0.0
-        self._plain: Problem | None = None
-        self._bounded, self._followed = False, 0
+
+    def begin(self) -> Stretch:
+        kind = RememberingStretch if self.grid.remembers else NetworkStretch
+        return kind(self.method, self.timing, self.network, self.grid)
 
     def push(self, frame: Measurements) -> Estimate:
         with one_core() if self.grid.lit.numel() <= _SMALL else nullcontext():
             return super().push(frame)
 
+
+class _Trust:
+    """Whether the network's own errors hold, which is worked out if a `std` is asked for."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run.lean()
+
+    @cached_property
+    def holds(self) -> bool:
+        run, posterior = self._run, self._run.posterior
+        bright = posterior.data.brightest(8)
+        return not run.foreign and holds_picture(run.rig, bright, posterior.fit.prior)
+
+
+class NetworkStretch(Stretch):
+    """Under one set, the network mends gp's answer for the latest frames."""
+
+    _judged = slice(-CORRECTED, None)
+    """The frames that give it its units."""
+    _longest_wait = _MOST_FOLLOWED + 1
+    """Frames between fits."""
+
+    def __init__(self, method: Process, timing: str, network: Stages, grid: WorkingGrid) -> None:
+        super().__init__(method, timing)
+        self.network, self.grid, self._scale = network, grid, 0.0
+        self._plain: tuple[Problem, NewestFrame] | None = None
+        self._bounded, self._followed, self._missed = False, 0, False
+
     def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
+        start = Start(self.grid, posterior, self._judged)
         if renewed:
-            run = Run(self.network, Start(self.grid, posterior, _ALL))
-            recent = posterior.data.brightest(8), posterior.fit.prior
-            self._trusted = cache(lambda: not run.foreign and holds_picture(self.grid.rig, *recent))
-            self._needless, self._fitted = stands_aside(run), len(self.recent)
+            run = Run(self.network, start)
+            self._trust, self._needless, self._fitted = _Trust(run), stands_aside(run), self.count
+            self._missed = False
             self.renew(run, len(posterior.data) == 1 or bool(self._needless))
         if self._needless:
             return replace(super().newest(posterior, renewed), stand_in=("gp", self._needless))
-        return self.mended(posterior)
+        return self.mended(start)
 
     def due(self) -> bool:
-        """A fit waits for as many new frames as it had itself."""
-        return super().due() if self._needless else self._age >= self._fitted
+        """A fit takes as long as several frames do, so it waits for four times as many."""
+        wait = 1 if self._fitted == 1 else min(3 * self._fitted, self._longest_wait)
+        return self._missed or self._age >= wait
 
     def renew(self, run: Run, afresh: bool) -> None:
         """Take up a new fit."""
-        if afresh or not 1 / _DRIFT < self._scale / run.scale < _DRIFT:
+        if afresh or self._scale * run.scale <= 0:
             self._past, self._scale = Past(len(self.network.refiners)), run.scale
+        elif not 1 / _DRIFT < (factor := self._scale / run.scale) < _DRIFT:
+            self._past.rescale(factor)
+            self._scale = run.scale
         # The follower knows neither fine layers, nor smears, nor detail beyond the grid.
         follows = not (self.grid.sharp or run.posterior.fit.sequential or self._needless)
         follows = follows and run.start.fine is None
         self._bounded, self._plain = run.bounded, None
-        self._meter = LightMeter(run.start, self._scale) if follows else None
+        self._meter = LightMeter(run.start, self._scale).on_grid() if follows else None
 
-    def mended(self, posterior: Posterior) -> Estimate:
+    def mended(self, start: Start) -> Estimate:
         """The network's answer for the last frame."""
-        network, past, trusted = self.network, self._past, self._trusted
+        network, posterior, past, trust = self.network, start.posterior, self._past, self._trust
         past.hurried = self.hurried
         # Followed for long, a still picture wears down, so now and then gp's is the start again.
-        anew = self._followed >= _MOST_FOLLOWED or len(self.recent) == _SETTLED
+        anew = self._followed >= _MOST_FOLLOWED or self.count == _SETTLED
         if self._meter and network.can_follow(past) and not anew:
-            with torch.inference_mode():
-                guessed = guess(problem := self._newest(posterior), past)
-                if followed := self.hurried or guessed.close:
-                    both = torch.cat(network.follow(problem, past, guessed))
-                    both[0] *= self._meter.gains_on_grid(past.finals[-1][0], problem.start[0])
-            if followed:
+            problem, meter = self._newest(start), placed(self._meter, network.device)
+            if (both := followed(network, self.grid, problem, past, meter)) is not None:
                 self._followed += 1
                 return self._estimate(posterior, both, self._scale)
+            self._missed = self._age > 0  # The fit is for another scene.
         self._followed = 0
-        start = Start(self.grid, posterior, slice(-min(len(past.finals) + 1, CORRECTED), None))
+        problem = start.problem(slice(-len(past.finals) - 1, None), self._scale)
         with torch.inference_mode():
-            both = torch.cat(network(start.problem(_ALL, self._scale).to(network.device), past))
+            both = torch.cat(network(problem.to(network.device), past))
         newest = Run(network, Start(self.grid, posterior, _LAST), self._scale)
         newest.coarse = both.to(self.grid.lit.device)
         newest.start.coefficients, newest.start.spread = start.coefficients[-1:], start.spread[-1:]
         return replace(
             self.method.checked(posterior, _LAST),
             frames=newest.pictures(),
-            std=lambda: newest.std(trusted(), newest.coarse[1]),
+            std=lambda: newest.std(trust.holds, newest.coarse[1]),
         )
 
-    def _newest(self, posterior: Posterior) -> Problem:
+    def _newest(self, start: Start) -> Problem:
         """The last frame's. Under one fit, little but the buckets' values changes."""
-        grid, scale, plain = self.grid, self._scale, is_plain(posterior)
+        grid, scale, posterior = self.grid, self._scale, start.posterior
+        plain = is_plain(posterior)
         if plain and self._plain:
             values = (posterior.data.values[:, -1:] / (scale * grid.pattern_norm)).float()
-            start = newest_frame(grid, posterior, scale)[None]
-            return self._plain.with_frames(start, values)
-        problem = Start(grid, posterior, _LAST).problem(_ALL, scale).to(self.network.device)
-        self._plain = problem if plain else None
+            problem, newest = self._plain
+            return problem.with_frames(newest(posterior.data)[None], values)
+        start = Start(grid, posterior, _LAST) if self._age else start
+        problem = start.problem(_LAST, scale).to(self.network.device)
+        self._plain = (problem, NewestFrame(grid, posterior, scale)) if plain else None
         return problem
 
     def _estimate(self, posterior: Posterior, both: Tensor, scale: float) -> Estimate:
@@ -123,17 +151,18 @@ class NetworkStream(GaussianStream):
 
         gp solves nothing unless a check is asked for.
         """
-        (frames, errors), trusted = both.to(self.grid.lit.device), self._trusted
-        frames = enlarge(frames, self.grid.rig.shape).clamp(0, 1 if self._bounded else None)
+        (frames, errors), trust = both.to(self.grid.lit.device), self._trust
+        limits = (0, 1 if self._bounded else None) if scale > 0 else (None, 0)
+        frames = enlarge(frames * scale, self.grid.rig.shape).clamp_(*limits)
 
         def std() -> Tensor:
             own = deviations(errors, scale, self.grid.rig.shape)
-            if not trusted():
+            if not trust.holds:
                 return own.maximum(posterior.std(_LAST))
             return at_least_if_thin(own, self.grid, lambda: posterior.std(_LAST))
 
         return Estimate(
-            blacken(frames * scale, posterior.measured.values[0, _LAST]),
+            blacken(frames, posterior.measured.values[0, _LAST]),
             std,
             lambda: frame_misfits(posterior, _LAST),
             posterior.noise_std,
@@ -143,14 +172,14 @@ class NetworkStream(GaussianStream):
         )
 
 
-class RememberingStream(NetworkStream):
+class RememberingStretch(NetworkStretch):
     """Under patterns that change, the network keeps the past itself. gp only gives it its units."""
 
+    _judged, _longest_wait = _ALL, 64
+
     def due(self) -> bool:
-        """A fit takes as long as several frames do, so it waits for four times as many."""
-        if self._needless:
-            return super().due()
-        return self._age >= (1 if self._fitted == 1 else min(3 * self._fitted, _LONGEST_FIT))
+        """Where gp stands in, the fit makes the picture."""
+        return Stretch.due(self) if self._needless else super().due()
 
     def renew(self, run: Run, afresh: bool) -> None:
         if afresh or self._scale * run.scale <= 0:
@@ -160,7 +189,8 @@ class RememberingStream(NetworkStream):
         if not self._needless:
             self._problem = run.start.following(run.scale)
 
-    def mended(self, posterior: Posterior) -> Estimate:
+    def mended(self, start: Start) -> Estimate:
+        posterior = start.posterior
         newest = posterior.data.select(_LAST)
         if newest.seen.any() or not self._recall.swept:  # Or else the last picture stands.
             self._recall.hurried = self.hurried
