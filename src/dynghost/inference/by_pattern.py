@@ -56,7 +56,7 @@ class ByPattern(Independent, Solver):
         patterns, pixels = self._patterns[0], math.prod(self.rig.shape)
         norms = patterns.energies(Prior(smoothness=-1.0))
         explained = self._reach(prior, slice(None))[1] @ (patterns.energies(prior) / norms)
-        total = self.rig.spectrum(prior, self.rig.shape).sum()
+        total = self.rig.total_variance(prior)
         variance = (total - explained).clamp(min=1e-14 * float(total)) / pixels
         return variance[:, None, None].expand(-1, *self.rig.prior_at_nodes(prior, nodes).shape)
 

@@ -50,7 +50,7 @@ class Iterative(Solver):
             errors = (
                 drawn[0] - along_time(at_frames, weights[channels:]) * unit[channels:, None].float()
             )
-            unseen = rig.spectrum(prior, rig.shape).sum() - rig.spectrum(prior).sum()
+            unseen = rig.total_variance(prior) - rig.spectrum(prior).sum()
             errors = rig.at_nodes(errors, 32).square().mean(0)
             errors += unseen.clamp(min=1e-300) / math.prod(rig.shape)
             self._draws[prior] = Draw(alpha[channels:].square().mean(0), errors)

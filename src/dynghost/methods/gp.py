@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from dynghost import progress
 from dynghost.detectors import Readings
+from dynghost.heap import give_back
 from dynghost.inference.checks import blank_stretches, glitches, holds_picture
 from dynghost.inference.choice import has_eigenvectors, kronecker
 from dynghost.inference.fitting import LONG_LIST
@@ -59,6 +60,7 @@ class GaussianProcess(Method):
         if quick or (isinstance(solver, NearlyKronecker) and has_eigenvectors(rig, frame)):
             for in_space in itertools.product(GRID["length"], GRID["smoothness"][2:]):
                 solver.patterns.eigen(Prior(*in_space))
+                give_back()  # Each would leave its work space behind, as a hole.
 
     def __call__(self, data: Measurements, timing: str = "auto") -> Estimate:
         return self.several([data], timing)[0]

@@ -73,13 +73,18 @@ class Rig:
         energies = self.operator.energies(self.spectrum(Prior())).sort().values
         return bool(energies[-1 - len(energies) // 20] > 8 * energies[len(energies) // 2])
 
-    def spectrum(self, prior: Prior, modes: Shape | None = None) -> Tensor:
+    def spectrum(self, prior: Prior) -> Tensor:
         """The prior variance of each mode."""
-        modes = modes or self.modes
+        return self.cache(("spectrum", prior.in_space), lambda: self._spectrum(prior, self.modes))
+
+    def total_variance(self, prior: Prior) -> Tensor:
+        """The sum of `spectrum`, with the modes that are left out."""
         return self.cache(
-            ("spectrum", prior.in_space, modes),
-            lambda: prior.spectrum(self.frequencies(modes), self._resolved),
+            ("total", prior.in_space), lambda: self._spectrum(prior, self.shape).sum()
         )
+
+    def _spectrum(self, prior: Prior, modes: Shape) -> Tensor:
+        return prior.spectrum(self.frequencies(modes), self._resolved)
 
     def frequencies(self, modes: Shape) -> Tensor:
         """The squared frequency of each mode."""
@@ -129,7 +134,7 @@ class Rig:
         down, across = self.node_bases(nodes)
         return self.cache(
             ("prior", prior.in_space, nodes),
-            lambda: down.square().T @ self.spectrum(prior, self.shape) @ across.square(),
+            lambda: down.square().T @ self._spectrum(prior, self.shape) @ across.square(),
         )
 
     def node_bases(self, nodes: int) -> list[Tensor]:
