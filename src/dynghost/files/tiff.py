@@ -4,16 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from logging import ERROR
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import tifffile
-from tifffile import PHOTOMETRIC
 
 from dynghost.errors import InputError, check_size
 from dynghost.files.access import overheard, reading
 from dynghost.files.variables import Array, Index, Variable, read_once
 
+if TYPE_CHECKING:
+    from tifffile import TiffFile, TiffPageSeries
+
+_MINISWHITE, _RGB, _PALETTE, _YCBCR = 0, 2, 3, 6
+"""Values of the tag PhotometricInterpretation."""
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -46,7 +49,7 @@ def read_colours(path: Path) -> Array:
             sides, page = dict(zip(series.axes, series.shape, strict=True)), series.keyframe
             # ImageJ keeps colours as an axis of channels.
             axis = "S" if sides.get("S", 1) >= 3 else "C" if sides.get("C") == 3 else ""
-            if page.photometric == PHOTOMETRIC.PALETTE:
+            if page.photometric == _PALETTE:
                 stack = _palette(page)[series.asarray()]
             elif axis:
                 stack = np.moveaxis(series.asarray(), series.axes.index(axis), -1)[..., :3]
@@ -96,16 +99,16 @@ def tiff_variable(path: Path, as_tagged: bool) -> Variable:
             shown = (_as_shown(path, page.asarray(), page.keyframe, as_tagged) for page in some)
             return np.stack([page[index[1:]] for page in shown])
 
-    inverted = as_tagged and kind == PHOTOMETRIC.MINISWHITE
+    inverted = as_tagged and kind == _MINISWHITE
     return Variable(
         str(path),
         "",
         shape,
-        np.dtype(np.uint8) if kind == PHOTOMETRIC.PALETTE else first.dtype,
+        np.dtype(np.uint8) if kind == _PALETTE else first.dtype,
         fetch_pages if paged else read_once(lambda: read_tiff(path, grey, as_tagged)),
         True,
         notes=["inverted, since it is tagged white-is-zero"] * inverted
-        + ["through its palette"] * (kind == PHOTOMETRIC.PALETTE),
+        + ["through its palette"] * (kind == _PALETTE),
         white_is_zero=inverted,
     )
 
@@ -116,15 +119,17 @@ def to_luma(colours: Array) -> Array:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
+def _opened(path: Path) -> Iterator["TiffFile"]:
     """tifffile reads what it can of a cut-off file, and only logs that it did."""
+    import tifffile
+
     with overheard("tifffile") as said, tifffile.TiffFile(path) as file:
         yield file
     if any(record.levelno >= ERROR or "corrupt" in record.getMessage() for record in said):
         raise ValueError("part of it is missing")
 
 
-def _parts(file: tifffile.TiffFile) -> list[tifffile.TiffPageSeries]:
+def _parts(file: "TiffFile") -> list["TiffPageSeries"]:
     """Programs that append page by page make a series of each. Thumbnails are smaller."""
     size = file.series[0].keyframe.shape
     return [series for series in file.series if series.keyframe.shape == size]
@@ -136,9 +141,9 @@ def _palette(page: Any) -> Array:
 
 
 def _as_shown(path: Path, values: Array, page: Any, as_tagged: bool) -> Array:
-    if page.photometric == PHOTOMETRIC.PALETTE:
+    if page.photometric == _PALETTE:
         return to_luma(_palette(page)).take(values)
-    if page.photometric != PHOTOMETRIC.MINISWHITE or not as_tagged:
+    if page.photometric != _MINISWHITE or not as_tagged:
         return values
     if values.dtype.kind not in "bu":
         raise InputError(
@@ -148,7 +153,7 @@ def _as_shown(path: Path, values: Array, page: Any, as_tagged: bool) -> Array:
     return ~values if values.dtype == bool else (2**page.bitspersample - 1) - values
 
 
-def _merged(stack: Array, series: tifffile.TiffPageSeries) -> Array:
+def _merged(stack: Array, series: "TiffPageSeries") -> Array:
     stack = np.moveaxis(stack, series.axes.index("S"), -1)
-    coloured = series.keyframe.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+    coloured = series.keyframe.photometric in (_RGB, _YCBCR)
     return to_luma(stack) if coloured else stack[..., 0]

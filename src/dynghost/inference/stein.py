@@ -9,6 +9,10 @@ from dynghost.inference.noise import is_complete, plain_inverse
 from dynghost.inference.posterior import Posterior
 
 _NEARLY_ALL = 0.8
+_PROBE = 0.3
+"""The noise that is added, over that which the buckets have."""
+_HARMLESS = 0.02
+"""‖d‖² over ‖n‖², below which it isn't worth a second estimate to learn whether d helps."""
 
 
 def no_worse_than_inverse(
@@ -37,13 +41,20 @@ def no_worse_than_inverse(
         return plain_inverse(rig, data.with_values((seen - buckets)[None])).double()
 
     probe = torch.randn(data.seen.shape, generator=torch.Generator().manual_seed(0)) * deviations
-    probe = probe.where(data.seen, torch.nan) * 0.3
+    probe = probe.where(data.seen, torch.nan) * _PROBE
+    before = change(frames, data.values[0])
+    noise, moved = plain_inverse(rig, data.with_values(probe[None])).double(), _power(before)
+    if (moved <= _HARMLESS * _power(noise) / _PROBE**2).all():
+        return frames, None
     shaken = Posterior(rig, posterior.measured.with_values(posterior.measured.values + probe), fit)
-    before, after = change(frames, data.values[0]), change(estimate(shaken), data.values[0] + probe)
-    noise = plain_inverse(rig, data.with_values(probe[None])).double()
-    shares = (noise * (before - after)).sum((1, 2)) / 0.3**2 / before.square().sum((1, 2))
+    after = change(estimate(shaken), data.values[0] + probe)
+    shares = (noise * (before - after)).mean((1, 2)) / _PROBE**2 / moved
     if not (shares < _NEARLY_ALL).any():
         return frames, None
     back = (1 - shares.clamp(min=0)).where(shares < _NEARLY_ALL, 0)[:, None, None]
-    error = (back * noise.square().mean((1, 2), True)).sqrt() / 0.3
+    error = (back * _power(noise)[:, None, None]).sqrt() / _PROBE
     return (frames - back * before).float(), error.float()
+
+
+def _power(frames: Tensor) -> Tensor:
+    return frames.square().mean((1, 2))

@@ -11,12 +11,15 @@ from dynghost.products import Product
 
 _FEWER = 0.6
 """With up to this share of coefficients for each pixel, the way through them is the quicker."""
+_MANY = 32
+"""Patterns for each pixel of a side. Beside so many the change of basis costs next to nothing."""
 
 
 class Packed(Dense):
     """The patterns down · C · acrossᵀ, for each C of some `coefficients`.
 
-    Few coefficients stay as they are, and it is the frames that go to their basis and back.
+    Few coefficients stay as they are, as do those of many patterns, which spares a copy of them.
+    It is then the frames that go to their basis and back.
 
     >>> A = Packed(Dense(torch.tensor([[[2.0]], [[3.0]]])), torch.ones(1, 1), torch.ones(2, 1))
     >>> A.patterns[1], A.forward(torch.tensor([[[3.0, 1.0]]]))
@@ -26,7 +29,8 @@ class Packed(Dense):
     def __init__(self, coefficients: Dense, down: Tensor, across: Tensor) -> None:
         self.count, self.shape = coefficients.count, (len(down), len(across))
         self._bases: tuple[Tensor, Tensor] | None = down.float(), across.float()
-        if math.prod(coefficients.shape) > _FEWER * math.prod(self.shape):
+        share = math.prod(coefficients.shape) / math.prod(self.shape)
+        if share > (1 if self.count > _MANY * max(self.shape) else _FEWER):
             coefficients, self._bases = coefficients.transformed(*self._bases), None
         self._hold(coefficients)
 

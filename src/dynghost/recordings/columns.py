@@ -100,7 +100,7 @@ class Columns:
         """The columns that number, time or label the rows. `chosen` if the buckets' is taken."""
         free = self.free
         clocks = self._clocks(len(free)) if chosen else self._left_out
-        labels = [k for k in free if label_of(self.names[k]) in _OF_FRINGES]
+        labels = [k for k in free if self.names[k] and label_of(self.names[k]) in _OF_FRINGES]
         return [
             Marker(f"column {self.title(k)}", label_of(self.names[k]), self.values[:, k])
             for k in [*clocks, *labels]

@@ -68,7 +68,10 @@ class Layout:
         """Each reading's median over the three nearest other cycles, if there are so many."""
         if self._nearest is None:
             return None
-        return quantiles(np.moveaxis(rows[self._nearest], 1, 2), 0.5)[0][..., 0]
+        if np.isnan(rows).any():
+            return quantiles(np.moveaxis(rows[self._nearest], 1, 2), 0.5)[0][..., 0]
+        one, two, three = rows[self._nearest.T]  # Sorting so many short lists is ten times slower.
+        return three.clip(np.minimum(one, two), np.maximum(one, two))
 
     @cached_property
     def _nearest(self) -> Array | None:
