@@ -1,7 +1,8 @@
 """One set of patterns and frozen frames: K is the Kronecker product of time and space."""
 
+import math
 from collections.abc import Callable, Hashable
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from dynghost.files.arrays import Array
 from dynghost.inference.conjugate_gradients import conjugate_gradients
 from dynghost.inference.losses import Inverse, Losses, Scattered, Throughout
+from dynghost.inference.small import dot
 from dynghost.inference.solver import Evidence, Solution, Solver, along_time, unexplained
 from dynghost.model.borrowed import Borrowed
 from dynghost.model.prior import Prior
@@ -51,26 +53,35 @@ class Kronecker(Solver):
 
     def likelihood(self, buckets: Tensor) -> Callable[[Prior], Evidence]:
         # This runs fifty times a sequence, on arrays so small that NumPy is the quicker.
-        # Not for products, though: its BLAS would wake threads that fight PyTorch's.
         channels, frames, _ = buckets.shape
         count, lost = channels * (self.data.seen.numel() - self.data.lost), self.data.lost
-        known: dict[Hashable, tuple[Array, Array, int]] = {}
+        unit = self.rig.unit
 
-        def prepared(prior: Prior) -> tuple[Array, Array, int]:
-            """The buckets' power along K's eigenvectors, its eigenvalues, and their repeats."""
-            parts, values = self._turned(prior, buckets), self.patterns.eigen(prior)[0].numpy()
+        @cache
+        def in_space(spatial: tuple[float, float]) -> tuple[Array, Array]:
+            prior = Prior(*spatial)
+            return self._turned(prior, buckets).numpy(), self.patterns.eigen(prior)[
+                0
+            ].numpy() / unit
+
+        @cache
+        def spectra(
+            spatial: tuple[float, float], temporal: tuple[float, ...]
+        ) -> tuple[Array, Array, int]:
+            """The power along K's eigenvectors, its eigenvalues over `unit`, and their repeats."""
+            (parts, values), prior = in_space(spatial), Prior(*spatial, 0.0, *temporal)
             if prior.duration == prior.still == 0:
-                return np.square(parts.numpy()).sum((0, 1)), values, channels * frames
-            times, in_time = prior.time_modes(self.data.frame_times)
-            power = np.square(along_time(in_time.T, parts).numpy()).sum(0)
-            return power, times.numpy()[:, None] * values, channels
+                return np.square(parts).sum((0, 1)), values, channels * frames
+            times, in_time = (each.numpy() for each in prior.time_modes(self.data.frame_times))
+            return np.square(dot(in_time.T, parts)).sum(0), times[:, None] * values, channels
 
         def evidence(prior: Prior) -> Evidence:
-            if (key := (prior.in_space, prior.in_time)) not in known:
-                known[key] = prepared(prior)
-            power, signal, repeats = known[key]
-            total = signal + self.rig.noise(prior)
-            quadratic, log_det = float((power / total).sum()), repeats * float(np.log(total).sum())
+            power, signal, repeats = spectra(prior.in_space, prior.in_time)
+            total = signal + 10**prior.noise
+            quadratic = float((power / total).sum()) / unit
+            # Logarithms in single precision are several times quicker, and fine enough to rank by.
+            logs = float(np.log(total.astype(np.float32)).sum(dtype=float))
+            log_det = repeats * (logs + total.size * math.log(unit))
             if lost:
                 losses = self._losses(prior)
                 in_time, _, values = losses.inverse

@@ -41,7 +41,9 @@ class Rig:
             light = operator.mean_square().sqrt()
             self.partly_lit = bool((light < 0.05 * light.mean()).float().mean() > 0.05)
             # Float64 spares conversions, and one set is applied far more often than each of many.
-            exact = operator.count * len(down) * len(across) <= 2 ** (22 if schedule.sets > 1 else 24)
+            exact = operator.count * len(down) * len(across) <= 2 ** (
+                22 if schedule.sets > 1 else 24
+            )
 
             def transformed(patterns: Operator) -> Dense:
                 dtype = torch.float64 if exact else torch.float32

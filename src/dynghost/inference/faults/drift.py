@@ -6,9 +6,10 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from dynghost.files.arrays import Array
-from dynghost.inference.faults.spectra import dot, quantiles
+from dynghost.inference.faults.spectra import quantiles
 from dynghost.inference.faults.terms import Explained
 from dynghost.inference.faults.trace import Layout
+from dynghost.inference.small import dot
 
 _EVIDENCE, _EACH = 28.0, 2.0
 """In −2 log p: what it must gain in all, and on the mean frame."""

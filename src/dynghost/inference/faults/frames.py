@@ -16,10 +16,10 @@ from dynghost.inference.faults.spectra import (
     Precision,
     SlowLevel,
     Spectrum,
-    dot,
     from_centre,
     quantiles,
 )
+from dynghost.inference.small import dot
 from dynghost.model.cache import Cache
 from dynghost.model.prior import Prior
 from dynghost.model.rig import Rig

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from dynghost.files.arrays import Array
-from dynghost.inference.faults.spectra import dot, middle, quantiles, running_median
+from dynghost.inference.faults.spectra import middle, quantiles, running_median
 from dynghost.inference.faults.terms import Explained, Hum
+from dynghost.inference.small import dot
 
 _SURE = 12.0
 """A line's power over the mean, beyond the log of the number of frequencies, which chance gives."""

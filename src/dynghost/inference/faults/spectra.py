@@ -1,7 +1,6 @@
 """Covariances that are diagonal in a known basis, with a spectrum that each frame fits anew.
 
-Arrays here are small, so NumPy is the quicker. Large products go through PyTorch, since NumPy's
-BLAS would wake threads that fight PyTorch's.
+Arrays here are small, so NumPy is the quicker.
 """
 
 from abc import ABC, abstractmethod
@@ -13,13 +12,12 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dynghost.files.arrays import Array
+from dynghost.inference.small import dot
 
 _SLOPES = 0.6, 1.0, 1.4
 _MOST_CLASSES = 2048
 _HALF_MOMENT = 0.822
 """The mean of √|z| for a standard Gaussian z."""
-_UNTHREADED = 2**18
-"""Multiplications in a product, below which OpenBLAS keeps to one thread."""
 
 
 class Precision(NamedTuple):
@@ -36,12 +34,6 @@ class Precision(NamedTuple):
     diagonal: Array
     gain: Array = np.zeros(1)
     gram: Callable[[Array], Array] | None = None
-
-
-def dot(left: Array, right: Array) -> Array:
-    if left.size * right.shape[-1] < _UNTHREADED:
-        return left @ right
-    return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
 
 
 class Spectrum(ABC):

@@ -38,8 +38,8 @@ class LightMeter:
 
         self._probe, self._picture, self._coarse = rig.cache(("probe", self._patterns.key), probe)
 
-    def gains(self, frames: Tensor) -> Tensor:
-        """For the start's own frames, (T, H, W)."""
+    def gains(self, frames: Tensor, peaks: Tensor) -> Tensor:
+        """For the start's own frames, (T, H, W), whose brightest values are about `peaks`, (T,)."""
         start, patterns, rig = self._start, self._patterns, self._start.grid.rig
         measured = (start.coefficients * self._probe).sum((1, 2))
         if rig.coherent:  # gp's rough answer can be 1% off the constant pattern's own bucket.
@@ -48,9 +48,7 @@ class LightMeter:
             left = rig.level(start.data.values[0] - seen, patterns.totals[places])
             measured += left * self._probe[0, 0]
         drawn = frames.flatten(1) @ self._picture
-        return _factors(
-            measured / self._scale, drawn, self._noise, self._spread / frames.amax((1, 2))
-        )
+        return _factors(measured / self._scale, drawn, self._noise, self._spread / peaks)
 
     def on_grid(self) -> "GridMeter":
         """For the later frames of a stream."""

@@ -96,13 +96,12 @@ class Run:
 
     def pictures(self) -> Tensor:
         """(T, H, W), in the buckets' units."""
-        frames = enlarge(self._hedged(), self.rig.shape)
+        coarse, white = self._hedged(), 1 if self.bounded else None
+        peaks, frames = coarse.amax((1, 2)).clamp(0, white), enlarge(coarse, self.rig.shape)
         if self.start.fine is not None:
             frames += self.rig.frames(self.start.fine / self.scale)
-        frames.clamp_(0, 1 if self.bounded else None)
-        frames.mul_(
-            (LightMeter(self.start, self.scale).gains(frames) * self.scale).float()[:, None, None]
-        )
+        gains = LightMeter(self.start, self.scale).gains(frames.clamp_(0, white), peaks)
+        frames.mul_((gains * self.scale).float()[:, None, None])
         return blacken(frames, self.posterior.measured.values[0, self.start.frames])
 
     def coefficients(self) -> Tensor:

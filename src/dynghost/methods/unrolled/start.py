@@ -193,26 +193,24 @@ class Start:
         return fine if size > _FINE * float(self.spread.min()) else None
 
     @cached_property
-    def _sample(self) -> tuple[Tensor, Tensor]:
-        """Up to 32 frames and their errors on the grid, in units of the largest coefficient."""
+    def _sample(self) -> tuple[Tensor, Tensor, float]:
+        """Up to 32 frames and their errors on the grid, and their unit: the largest coefficient."""
         step = len(self.data) // 32 + 1
         unit = float(self.coefficients[::step].abs().max()) or 1.0
         spread = from_nodes((self.spread[::step] / unit).float(), self.grid.shape)
-        return self.grid.on_grid(
-            self.coefficients[::step] / unit
-        ).double() * unit, spread.double() * unit
+        return self.grid.on_grid(self.coefficients[::step] / unit), spread, unit
 
     @cached_property
     def scale(self) -> float:
         """Twice the lit scene's RMS, which is about its white, with the sign of its mean."""
-        frames, average = self._sample[0], self.grid.average
-        rms = math.sqrt(average(frames.square()) + float(self.spread.min()) ** 2)
+        (frames, _, unit), average = self._sample, self.grid.average
+        rms = math.hypot(math.sqrt(average(frames.square())) * unit, float(self.spread.min()))
         return math.copysign(2 * rms, average(frames)) or 1.0
 
     @property
     def signed(self) -> bool:
         """True if the scene is surely negative in places, which no training scene is."""
-        frames, spread = self._sample
+        frames, spread, _ = self._sample
         below = (frames * math.copysign(1, self.scale) + 3 * spread).clamp(max=0)
         return self.grid.average(below.square()) > 2e-3 * self.grid.average(frames.square())
 
