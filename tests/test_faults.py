@@ -18,6 +18,7 @@ import dynghost
 from dynghost.detectors.lag import Lag
 from dynghost.inference.faults.slips import _cheapest_path
 from dynghost.inference.faults.spectra import CoarseModes
+from dynghost.pipeline.live_mending import LiveMender
 from dynghost.recordings import Fault
 from dynghost.views.live.lines import SyncedLineParser
 
@@ -427,6 +428,32 @@ def test_push_sees_a_fault_at_once_in_a_stream_that_was_sound(spec):
         camera.reset()
         results = [camera.push(row) for row in faulty[: 11 * count].reshape(11, count)]
         assert [kinds(result) for result in results] == [set()] * 10 + [{kind}]
+
+
+def test_push_hardly_searches_the_dark_and_sees_a_slip_there_once_light_returns(monkeypatch):
+    made, camera, _ = rig(SPECKLE, 12)
+    count, lit = camera.schedule.count, made.buckets.ravel()
+    dark = np.random.default_rng(0).normal(0, 1e-3 * lit.mean(), 18 * count - 5)
+    search, searched = LiveMender._searched, []
+    monkeypatch.setattr(LiveMender, "_searched", lambda m: searched.append(m.pushed) or search(m))
+    camera.reset()
+    rows = np.concatenate([lit, dark, lit])[: 34 * count].reshape(34, count)
+    results = [camera.push(row) for row in rows]
+    assert [number for number in searched if 12 < number < 30] == [16]
+    assert Fault.START in kinds(results[-1])
+    expected = dynghost.reconstruct(made.buckets[:3], SPECKLE, method="gp").frames[-1]
+    errors = [np.square(frame - made.truth[3]).mean() for frame in (results[-1].frames, expected)]
+    assert errors[0] < 1.3 * errors[1]
+
+
+@pytest.mark.parametrize("place", [0, 40, 90, 140, 187])
+def test_push_looks_again_when_one_search_misses_a_slip_in_noise(place):
+    spec = "speckle:size=48,count=188,grain=3"
+    stream = dynghost.simulate("shapes", spec, frames=23, snr=25, seed=3).buckets.ravel()
+    camera = dynghost.Reconstructor(spec, "pinv")
+    for row in np.delete(stream, 17 * 188 + place)[: 22 * 188].reshape(22, 188):
+        camera.push(row)
+    assert camera.repairs
 
 
 def test_push_has_the_doubts_of_a_recording():

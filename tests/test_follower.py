@@ -9,7 +9,7 @@ import torch
 import dynghost
 from dynghost.detectors import Readings
 from dynghost.inference.posterior import Posterior
-from dynghost.methods.unrolled import follower
+from dynghost.methods.unrolled import follower, newest, streams
 from dynghost.methods.unrolled.network import Sizes
 from dynghost.methods.unrolled.newest import NewestFrame, is_plain
 from dynghost.methods.unrolled.stage import Past
@@ -83,6 +83,16 @@ def test_following_is_about_as_good_as_all_the_stages(scenes, snr):
         errors.append(np.square(frames - made.truth).mean((1, 2, 3)))
     # One scene can have a hundred times another's error, and either way is a fifth ahead on some.
     assert 0 != np.log(errors[0] / errors[1]).mean() < np.log(1.1)
+
+
+@pytest.mark.parametrize("conditions", [{"detector": "snspd", "photons": 1e4}, {"lost": 0.05}])
+def test_short_cuts_for_photons_and_losses_cost_next_to_nothing(conditions, monkeypatch):
+    made = dynghost.simulate("shapes", SPECKLE, frames=12, seed=4, **conditions)
+    camera = dynghost.Reconstructor(made.patterns, detector=made.detector)
+    quick = np.square(pushed(camera, made.buckets) - made.truth).mean()
+    monkeypatch.setattr(newest, "_NEARLY_EVEN", 0)
+    monkeypatch.setattr(streams, "_FEW_LOST", 0)
+    assert quick < 1.02 * np.square(pushed(camera, made.buckets) - made.truth).mean()
 
 
 @pytest.mark.parametrize("snr", [None, 40])

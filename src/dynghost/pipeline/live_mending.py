@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from dynghost.files.arrays import Array
-from dynghost.inference.faults.screen import is_as_before, is_blank, unexplained
+from dynghost.inference.faults.screen import Glance, glance
 from dynghost.model.doubts import Doubt, Kind
 from dynghost.pipeline.mending import Mended, Mender, normalised, signed
 from dynghost.pipeline.repairs import doubts_about
@@ -16,8 +16,6 @@ _MOST_FRAMES, _READINGS = 4, 4096
 _PATIENCE = 16
 """The most pushes between searches while each frame looks like the last. Until there have been as
 many, the wait doubles."""
-_OTHER_LIGHT = 2.0
-"""A change in the readings' range by this factor, to or from a blank frame, is one of the light."""
 _WHOLE = 0.95
 """Of its buckets: a frame that has so many is shown without waiting for the rest."""
 _EVENTS = Fault.MISSED, Fault.EXTRA
@@ -41,7 +39,7 @@ class LiveMender:
         self._offset = mender.start or 0
         self._start: Repair | None = None
         self._turned: Fault | None = None
-        self._unexplained, self._spread, self._age = math.nan, 0.0, 0
+        self._sound, self._age = Glance(), 0
 
     def push(self, light: Array) -> Mended | None:
         """For readings (M,) with the detector undone. None if they are the frame as they are."""
@@ -51,11 +49,11 @@ class LiveMender:
         kept = slice(self._count - self._length, None)
         self._readings = np.concatenate([self._readings[kept], light])
         self._offsets = np.concatenate([self._offsets[kept], np.full(self._count, self._offset)])
-        if self._looks_sound(light):
+        if not self._search_is_due(now := glance(self.mender.model, light, self.pushed - 1)):
+            self._sound = self._sound.toward(now)
             return None
-        mended, self._unexplained = self._searched(), math.nan
-        if mended is None:
-            self._unexplained, self._spread = self._glance(light), float(np.ptp(light))
+        mended = self._searched()
+        self._sound = Glance() if mended else now
         for repair in mended.repairs if mended else ():
             self.note(repair)
         return mended
@@ -71,24 +69,10 @@ class LiveMender:
             detail = f"{detail}, and others since frame {first}"
         self.repairs[same[-1]] = Repair(repair.kind, range(first, repair.frames.stop), detail)
 
-    def _looks_sound(self, light: Array) -> bool:
-        """True if no search is due, and a glance at the frame shows no need for one."""
-        before, spread, self._age = self._unexplained, float(np.ptp(light)), self._age + 1
-        if is_blank(before) and spread > _OTHER_LIGHT * self._spread:
-            self._age = 1
-        if self._age % min(2 ** (self._age.bit_length() - 1), _PATIENCE) == 0 or math.isnan(before):
-            return False
-        if is_as_before(now := self._glance(light), before):
-            self._unexplained += (now - before) / 2  # A scene may fade or sharpen.
-            return True
-        # A slip would leave the readings as large as they were.
-        return is_blank(now) and _OTHER_LIGHT * spread < self._spread
-
-    def _glance(self, light: Array) -> float:
-        model, size = self.mender.model, abs(light).max()
-        if model is None or not size > 0:
-            return 0.0 if size == 0 else math.nan
-        return unexplained(model, light / size, self.pushed - 1)
+    def _search_is_due(self, now: Glance) -> bool:
+        self._age = 1 if now.upsets(self._sound) else self._age + 1
+        wait = min(2 ** (self._age.bit_length() - 1), _PATIENCE)
+        return self._age % wait == 0 or not now.is_as(self._sound)
 
     def _searched(self) -> Mended | None:
         """The newest frame that is all but whole, from a search of the latest readings."""

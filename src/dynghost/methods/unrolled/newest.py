@@ -11,18 +11,21 @@ from dynghost.model.prior import Prior
 from dynghost.patterns.operator import PIECE
 from dynghost.products import Product
 
+_NEARLY_EVEN = 0.35
+"""Of `Measurements.unevenness`. Up to there, photon counts taken as even had under 1% more MSE."""
+
 
 def is_plain(posterior: Posterior) -> bool:
-    """True for frozen frames of one set, with even noise and nothing lost."""
+    """True for frozen frames of one set, with nearly even noise and nothing lost."""
     data = posterior.data
-    even = not (posterior.fit.sequential or data.lost) and data.unevenness < 1e-6
+    even = not (posterior.fit.sequential or data.lost) and data.unevenness < _NEARLY_EVEN
     return even and has_eigenvectors(posterior.rig, data)
 
 
 class NewestFrame:
     """The last frame of posteriors that are `is_plain` under one fit, in units of `scale`.
 
-    It is `Kronecker`'s mean, C Aᵀ α. The terms of that sum cancel too far for single precision.
+    It is `Kronecker`'s mean for even noise, C Aᵀ α. Those terms cancel too far for float32.
     But with A C₀ Aᵀ = V₀ Λ₀ V₀ᵀ for a usual prior, the pictures √C₀ Aᵀ V₀ Λ₀^−½ are orthonormal.
     So the sum goes through those, which are worked out once for a rig.
     """

@@ -34,6 +34,8 @@ _SMALL = 48**2
 """Pixels of a grid on which one core is quicker than two, by a tenth."""
 _DRIFT = 1.4
 """Under one set, the network's units change once the scene's scale has by this factor."""
+_FEW_LOST = 0.15
+"""Of a frame's buckets."""
 _MOST_FOLLOWED, _SETTLED = 23, 8
 """Frames in a row that take the short way, and the one at which the first good fit is made."""
 
@@ -77,6 +79,7 @@ class NetworkStretch(Stretch):
         super().__init__(method, timing)
         self.network, self.grid, self._scale = network, grid, 0.0
         self._plain: tuple[Problem, NewestFrame] | None = None
+        self._spread: Tensor | None = None
         self._bounded, self._followed, self._missed = False, 0, False
 
     def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
@@ -105,7 +108,7 @@ class NetworkStretch(Stretch):
         # The follower knows neither fine layers, nor smears, nor detail beyond the grid.
         follows = not (self.grid.sharp or run.posterior.fit.sequential or self._needless)
         follows = follows and run.start.fine is None
-        self._bounded, self._plain = run.bounded, None
+        self._bounded, self._plain, self._spread = run.bounded, None, None
         self._meter = LightMeter(run.start, self._scale).on_grid() if follows else None
 
     def mended(self, start: Start) -> Estimate:
@@ -142,6 +145,10 @@ class NetworkStretch(Stretch):
             problem, newest = self._plain
             return problem.with_frames(newest(posterior.data)[None], values)
         start = Start(grid, posterior, _LAST) if self._age else start
+        if start.data.lost < _FEW_LOST * start.data.seen.numel():
+            # gp's error is the dearest part, and a few lost buckets hardly change it.
+            start.spread = start.spread if self._spread is None else self._spread
+            self._spread = start.spread[-1:]
         problem = start.problem(_LAST, scale).to(self.network.device)
         self._plain = (problem, NewestFrame(grid, posterior, scale)) if plain else None
         return problem
