@@ -96,3 +96,19 @@ def test_whole_shifts_spread_a_picture_as_rolling_does():
     rolled = torch.stack([torch.stack(each) for each in rolled])
     torch.testing.assert_close(shifts.spread(picture), rolled)
     torch.testing.assert_close(shifts.gather(rolled), 3 * picture)
+
+
+def test_many_packed_patterns_leave_out_only_faint_coefficients():
+    torch.manual_seed(0)
+    radii = torch.arange(8.0)[:, None].hypot(torch.arange(8.0))
+    coefficients = torch.randn(600, 8, 8) * torch.where(radii < 6, 1, 1e-3)
+    basis = torch.linalg.qr(torch.randn(16, 8)).Q
+    packed, patterns = Packed(Dense(coefficients), basis, basis), basis @ coefficients @ basis.T
+    frames, buckets = torch.randn(2, 3, 16, 16), torch.randn(2, 3, 600)
+    light, pictures = packed.forward(frames), packed.adjoint(buckets)
+    assert (
+        1e-4 < (light - torch.einsum("myx,styx->stm", patterns, frames)).std() / light.std() < 2e-3
+    )
+    torch.testing.assert_close(
+        (light * buckets).sum(), (pictures * frames).sum(), rtol=1e-3, atol=0
+    )

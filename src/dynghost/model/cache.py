@@ -14,17 +14,25 @@ _MAX_ENTRIES = 2048
 _MAX_PASSING = 2**22
 """Of those values, for entries that are unlikely to be needed again."""
 _FEWEST = 8
+_LARGE = 2**18
 
 
 class Cache:
-    """The entries that were unused for longest go first."""
+    """The entries that were unused for longest go first, and to make room the large ones do."""
 
     def __init__(self) -> None:
         self._entries, self._size = OrderedDict[Hashable, tuple[Any, int]](), 0
         self._passing, self._in_passing = dict[Hashable, int](), False
 
     def __call__(self, key: Hashable, make: Callable[[], T], size: int | None = None) -> T:
-        """`make()`, made once. `size` counts its values, unless it is a tensor or several."""
+        """`make()`, made once. `size` counts its values, unless it is a tensor or several.
+
+        >>> cache = Cache()
+        >>> _ = cache("small", lambda: "first", 1)
+        >>> _ = [cache(key, lambda: "first", 2**22) for key in range(20)]
+        >>> [cache(key, lambda: "again", 1) for key in ("small", 0, 19)]
+        ['first', 'again', 'first']
+        """
         entries, passing = self._entries, self._passing
         if key not in entries:
             made: Any = make()
@@ -35,8 +43,12 @@ class Cache:
                 passing[key] = size
                 while len(passing) > _FEWEST and sum(passing.values()) > _MAX_PASSING:
                     self._drop(next(iter(passing)))
-            while len(entries) > (_FEWEST if self._size > _MAX_VALUES else _MAX_ENTRIES):
+            while len(entries) > _MAX_ENTRIES:
                 self._drop(next(iter(entries)))
+            while len(entries) > _FEWEST and self._size > _MAX_VALUES:
+                # A small one frees nothing, and may have cost as much. The newest are in use.
+                older = list(entries)[:-_FEWEST]
+                self._drop(next((k for k in older if entries[k][1] >= _LARGE), older[0]))
         elif key in passing:
             size = passing.pop(key)
             passing |= {key: size} if self._in_passing else {}

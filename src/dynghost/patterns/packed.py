@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -13,6 +14,9 @@ _FEWER = 0.6
 """With up to this share of coefficients for each pixel, the way through them is the quicker."""
 _MANY = 32
 """Patterns for each pixel of a side. Beside so many the change of basis costs next to nothing."""
+_LARGE, _FAINT = 512, 2e-5
+"""Of so many patterns, the coefficients that together hold this share of the power are left out.
+Speckle fills a quarter circle of its table, so that is 40% of the work."""
 
 
 class Packed(Dense):
@@ -32,11 +36,16 @@ class Packed(Dense):
         share = math.prod(coefficients.shape) / math.prod(self.shape)
         if share > (1 if self.count > _MANY * max(self.shape) else _FEWER):
             coefficients, self._bases = coefficients.transformed(*self._bases), None
-        self._hold(coefficients)
+        self._inner = coefficients
 
-    def _hold(self, coefficients: Dense) -> None:
-        self._inner, self.count = Dense(coefficients.patterns.float()), coefficients.count
-        self._forward, self._adjoint = Product(self._inner.matrix), Product(self._inner.matrix.T)
+    @cached_property
+    def _products(self) -> tuple[Tensor | None, Product, Product]:
+        """The coefficients that are worth multiplying, unless all are; and with those, A and Aᵀ."""
+        with torch.inference_mode(False):
+            matrix = self._inner.matrix.float()
+            used = _strong(matrix) if self._bases and self.count >= _LARGE else None
+            matrix = matrix if used is None else matrix[:, used]
+            return used, Product(matrix), Product(matrix.T)
 
     @property
     def matrix(self) -> Tensor:  # type: ignore[override]
@@ -46,7 +55,8 @@ class Packed(Dense):
         if (inner := self._inner.subset(numbers)) is self._inner:
             return self
         part = copy.copy(self)
-        part._hold(inner)
+        part._inner, part.count = inner, inner.count
+        vars(part).pop("_products", None)
         return part
 
     def forward(self, frames: Tensor) -> Tensor:
@@ -54,12 +64,18 @@ class Packed(Dense):
             return Dense(self.patterns).forward(frames)
         if self._bases:
             frames = self._bases[0].T @ (frames @ self._bases[1])
-        return self._forward(frames.flatten(-2))
+        (used, product, _), rows = self._products, frames.flatten(-2)
+        return product(rows if used is None else rows.gather(-1, used.expand(*rows.shape[:-1], -1)))
 
     def adjoint(self, buckets: Tensor) -> Tensor:
         if buckets.dtype == torch.float64:
             return Dense(self.patterns).adjoint(buckets)
-        frames = self._adjoint(buckets).view(*buckets.shape[:-1], *self._inner.shape)
+        used, _, product = self._products
+        rows = product(buckets)
+        if used is not None:
+            zeros = rows.new_zeros(*rows.shape[:-1], math.prod(self._inner.shape))
+            rows = zeros.scatter(-1, used.expand_as(rows), rows)
+        frames = rows.view(*buckets.shape[:-1], *self._inner.shape)
         return self._bases[0] @ frames @ self._bases[1].T if self._bases else frames
 
     def transformed(self, down: Tensor, across: Tensor) -> Dense:
@@ -72,3 +88,10 @@ class Packed(Dense):
 
     def to(self, device: torch.device) -> Dense:
         return self if device == self._inner.matrix.device else Dense(self.patterns.to(device))
+
+
+def _strong(matrix: Tensor) -> Tensor | None:
+    """The columns that aren't faint, or None if that is nearly all. The level's doesn't count."""
+    power, order = torch.linalg.vector_norm(matrix, dim=0).double().square().sort()
+    used = order[power.cumsum(0) >= _FAINT * power[:-1].sum()]
+    return used.sort().values if len(used) < 0.8 * len(order) else None

@@ -23,7 +23,8 @@ _NARROWER = 0.3
 """The network's error variance turns out about this share of gp's."""
 _SMALL = 2**18
 """Entries of a matrix. Past that, it is quicker for windows to go alone than to bring their own."""
-_COLUMNS = 256
+_STRIP = 384
+"""Rows or columns of a triangle that are worked on together."""
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,11 @@ class Whitening:
 
     @cached_property
     def forward(self) -> Callable[[Tensor], Tensor]:
-        return _product(self.matrices)
+        return _product(self.matrices, False)
 
     @cached_property
     def adjoint(self) -> Callable[[Tensor], Tensor]:
-        return _product(self.matrices.mT)
+        return _product(self.matrices.mT, True)
 
     def frame(self, t: int) -> "Whitening":
         return self if self.matrices.shape[1] == 1 else Whitening(self.matrices[:, t, None])
@@ -118,10 +119,17 @@ class Preconditioner(NamedTuple):
         return cls(torch.cat(weights), whitening, *map(joined, rest))
 
 
-def _product(matrices: Tensor) -> Callable[[Tensor], Tensor]:
-    if matrices.shape[:2] == (1, 1):
-        return Product(matrices[0, 0])
-    return partial(_times, matrices=matrices.mT)
+def _product(triangles: Tensor, upper: bool) -> Callable[[Tensor], Tensor]:
+    """A large one goes in strips, which leave out most of its zeros."""
+    if triangles.shape[:2] != (1, 1):
+        return partial(_times, matrices=triangles.mT)
+    matrix, strips = triangles[0, 0], []
+    if len(matrix) <= 2 * _STRIP:
+        return Product(matrix)
+    for start in range(0, len(matrix), _STRIP):
+        columns = slice(start, None) if upper else slice(start + _STRIP)
+        strips.append((Product(matrix[start : start + _STRIP, columns]), columns))
+    return lambda rows: torch.cat([strip(rows[..., columns]) for strip, columns in strips], -1)
 
 
 def _times(rows: Tensor, matrices: Tensor) -> Tensor:
@@ -212,8 +220,8 @@ def _gram(patterns: Operator) -> Tensor:
 def _inverse(factor: Tensor) -> Tensor:
     """Of a lower triangle. Two thirds of a plain solve's work would go into zeros."""
     inverse = torch.zeros_like(factor)
-    for start in range(0, len(factor), _COLUMNS):
-        units = inverse[start:, start : start + _COLUMNS].fill_diagonal_(1)
+    for start in range(0, len(factor), _STRIP):
+        units = inverse[start:, start : start + _STRIP].fill_diagonal_(1)
         units.copy_(torch.linalg.solve_triangular(factor[start:, start:], units, upper=False))
     return inverse
 
