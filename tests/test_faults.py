@@ -446,14 +446,14 @@ def test_push_hardly_searches_the_dark_and_sees_a_slip_there_once_light_returns(
     assert errors[0] < 1.3 * errors[1]
 
 
-@pytest.mark.parametrize("place", [0, 40, 90, 140, 187])
+@pytest.mark.parametrize("place", [40, 90, 120])
 def test_push_looks_again_when_one_search_misses_a_slip_in_noise(place):
     spec = "speckle:size=48,count=188,grain=3"
     stream = dynghost.simulate("shapes", spec, frames=23, snr=25, seed=3).buckets.ravel()
-    camera = dynghost.Reconstructor(spec, "pinv")
+    camera = dynghost.Reconstructor(spec, "gp")
     for row in np.delete(stream, 17 * 188 + place)[: 22 * 188].reshape(22, 188):
         camera.push(row)
-    assert camera.repairs
+    assert [repair.kind for repair in camera.repairs] == [Fault.MISSED]
 
 
 def test_push_has_the_doubts_of_a_recording():

@@ -80,7 +80,7 @@ class LiveMender:
         past, (stream, unit) = self.pushed * count - len(self._readings), normalised(self._readings)
         if not len(stream):
             return None
-        stream, expected = self._readings / unit, self._offsets[0]
+        stream, expected = self._readings / unit, self._offsets
         disputed = any(doubt.kind is Kind.OTHER_START for doubt in self.doubts)
         told = mender.start is not None and (not past or disputed)
         found, self.doubts = mender.find(stream, self._offsets + past, np.arange(int(told)), past)
@@ -90,11 +90,17 @@ class LiveMender:
         newest = max(newest, int(found.offsets[0]) // count)
         mended = mender.framed(found, stream, range(newest, newest + 1), now.start)
         # Where the latest readings start is no fault, unless that is news.
-        if not past or self._offsets[0] != expected:
+        if not past or self._offsets[0] != expected[0]:
             start = self._offsets[0] % mender.schedule.length
             self._start = Repair(Fault.START, now, str(start)) if start else None
         repairs = [Repair(Fault.START, now, self._start.detail)] if self._start else []
         repairs += [repair for repair in mended.repairs if repair.kind is not Fault.START]
+        # A slip that has only now come to light may lie before this frame.
+        first = mended.source[mended.source >= 0].min(initial=len(stream) - 1)
+        late = (self._offsets - expected)[first] - (self._offsets - expected)[0]
+        if late and not any(repair.kind in _EVENTS for repair in repairs):
+            kind = Fault.MISSED if late > 0 else Fault.EXTRA
+            repairs.append(Repair(kind, now, f"shortly before frame {now.start}"))
         slips = sum(repair.kind in _EVENTS for repair in repairs)
         self.doubts += doubts_about(repairs, slips, self.pushed)
         if self._turned is None:
