@@ -24,8 +24,11 @@ _STEPS = 10
 _JOLT, _SETTLING = 1.15, 30
 """If a step either way raises the squared errors by this factor, it has only jolted the solution.
 Trials then take that many iterations."""
-_MOST_LEGS, _GAIN = 10, 0.88
+_MOST_LEGS, _GAIN = 14, 0.88
 """That way goes on while a leg cuts the errors to this share, as it does for a few sharp edges."""
+_SMALL, _PATIENCE, _WALKS = 2**15, 2, 4
+"""Up to this many pixels it may take two legs to do so, since points of light swing as they
+emerge. And if a lower μ clearly wins, the way goes on from there: the errors were not noise."""
 _FAINTEST = 0.005
 """The least share of the buckets' power that is put down to the scene."""
 _CHANGING = 1.3
@@ -121,14 +124,15 @@ class Trials:
     def walk(self, best: Choice, name: str, factor: float, spread: float) -> tuple[Choice, float]:
         """The likeliest choice in steps of `factor`, and a parabola's minimum through its costs.
 
-        The errors are taken as Gaussian, and so are the steps, with the deviation `spread`.
+        The steps are taken as Gaussian, with the deviation `spread`, and the errors as Laplacian.
+        Where something moves quickly, two or three buckets can hold most of the squared error.
         """
         value = getattr(best, name)
         steps = {k: best._replace(**{name: value * factor**k}) for k in range(-_REACH, _REACH + 1)}
 
         def cost(k: int) -> float:
             errors = self.errors(steps[k])
-            return len(errors) * math.log(dot(errors, errors) + 1e-30) + (k / spread) ** 2
+            return 2 * len(errors) * math.log(float(errors.sum()) + 1e-30) + (k / spread) ** 2
 
         way, at = 1 if cost(1) < cost(0) else -1, 0
         while abs(at) < _REACH and cost(at + way) < cost(at):
@@ -157,7 +161,8 @@ def choose(
     best = Choice(
         None, 1.0 if data.one_set else _CHANGING, 0, timing == "sequential", slow_cosines(data)
     )
-    trials, before, against = Trials(operator, data, dark, best), math.inf, 0.0
+    trials, against = Trials(operator, data, dark, best), 0.0
+    before, waited, small = math.inf, 0, len(data) * dark.numel() <= _SMALL
     for _ in range(_MOST_LEGS):
         errors, scene = trials.advance(best)
         best = best._replace(space=trials.first_guess(errors))
@@ -167,9 +172,10 @@ def choose(
             # Ringing leaves a scene of one sign with less than half its norm on the other side.
             held = against < 0.5 if nonnegative is None else nonnegative
             best = best._replace(sign=sign * held)
-        if not float(errors.sum()) < _GAIN * before:
+        if float(errors.sum()) < _GAIN * before:
+            before, waited = float(errors.sum()), 0
+        elif (waited := waited + 1) == (_PATIENCE if small else 1):
             break
-        before = float(errors.sum())
     best = best._replace(space=trials.second_guess(errors))  # Any sooner, it could hide a point.
     other = best._replace(sign=0 if best.sign else sign)
     if nonnegative is None and against > 0.02 and trials.better(other, best, 2):
@@ -178,7 +184,11 @@ def choose(
         best = steady
     if timing == "auto" and len(data) > 1:
         best = timed if trials.better(timed := best._replace(sequential=True), best, 3) else best
-    best, space = trials.walk(best, "space", *_SPACE)
+    for left in reversed(range(_WALKS if small else 1)):
+        guess, (best, space) = best, trials.walk(best, "space", *_SPACE)
+        if not (left and space < (guess.space or 0) and trials.better(best, guess, 2)):
+            break
+        trials.advance(best := best._replace(space=space))
     errors, time = trials.errors(best), 1.0
     if len(data) > 1:
         trials.settle(best, _TIME[0])

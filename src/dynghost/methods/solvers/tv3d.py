@@ -24,8 +24,9 @@ from dynghost.patterns.schedule import TIMINGS
 
 _TRIAL_FRAMES = 12
 """A trial solves at least this many."""
-_MORE_TIME = 1.5
-"""The most that time's weight is raised above the trials'. Validation clips gain 0.2 dB."""
+_MORE_TIME = 2.0
+"""The most that time's weight is raised above the trials'. Under changing patterns a third of the
+best weight costs validation clips up to 3 dB, and three times it next to nothing."""
 _FEWEST_STEPS, _MOST_STEPS, _WORK = 40, 200, 2**25
 """Unless told, iterations × pixels is at most this work, so that small scenes converge further."""
 _SETTLED = 4e-3
@@ -70,7 +71,7 @@ class SpaceTimeVariation(Method):
         sample = _in_units(data, unit).brightest(most)
         choice, left = choose(self.operator, sample, self.dark, timing, self.options.nonnegative)
         if not data.one_set:  # More frames have more to tell each other than the sample showed.
-            more = min((len(data) / len(sample)) ** 0.25, _MORE_TIME)
+            more = min((len(data) / len(sample)) ** 0.4, _MORE_TIME)
             choice = choice._replace(time=choice.time * more)
         return lambda part: self._solve(_in_units(part, unit), choice, _SETTLED * left, unit)
 
