@@ -101,6 +101,15 @@ def test_the_weight_follows_the_noise(method, patterns):
     assert found < 0.8 * far_less
 
 
+@pytest.mark.parametrize("method", ["fista", "admm"])
+def test_the_usual_iterations_flatten_a_noisy_scene_nearly_as_far_as_many(method):
+    truth = np.full((2, 32, 32), 0.4)
+    truth[:, 8:24, 8:24] = 0.6
+    made = dynghost.simulate(truth, "hadamard:size=32,count=400", snr=20)
+    usual, many = (dynghost.reconstruct(made, method=method, iterations=n) for n in (None, 1000))
+    assert error(usual.frames, truth) < 1.25 * error(many.frames, truth)
+
+
 def test_the_weight_is_not_far_too_large_under_noise():
     made = dynghost.simulate("shapes", "random:count=300,size=32", snr=30, sequences=4, frames=1)
     found, best = (
@@ -239,6 +248,16 @@ def test_tv3d_ties_frames_loosely_where_that_would_smear_them():
     together, apart = tv3d(made), dynghost.reconstruct(made, method="admm")
     squares = [np.mean((result.frames - made.truth) ** 2) for result in (together, apart)]
     assert squares[0] < 1.4 * squares[1]
+
+
+def test_tv3d_waits_for_a_spot_to_emerge():
+    errors = []
+    for row in range(2, 14, 3):
+        truth = np.zeros((8, 16, 16))
+        truth[:, row : row + 2, 5:7] = 1
+        made = dynghost.simulate(truth, "cosine:size=16,count=60")
+        errors.append(error(tv3d(made, iterations=None).frames, truth))
+    assert np.mean(errors) < 1e-3
 
 
 def test_tv3d_takes_off_a_drifting_level_in_any_units(square):

@@ -29,6 +29,8 @@ _ROUND = 3
 """Iterations from one renewal of λ to the next."""
 _PULL = 0.03
 """1 over the longest step."""
+_DUAL_STEP = 1.9
+"""Times 1 / ‖Ψ‖², where 2 is the limit. Under a large λ, wide areas take many steps to flatten."""
 
 
 def darkness(lit: Tensor) -> Tensor:
@@ -39,16 +41,19 @@ def darkness(lit: Tensor) -> Tensor:
 class Proximal:
     """argmin ½ ‖x − v‖² + λ R(Ψ x) + λ ‖dark · x‖₁ for x ≥ 0, by steps on its dual.
 
-    Each call goes on from the last one's dual, so one or two steps are enough.
+    Each call goes on from the last one's dual, so a few steps are enough. They come in pairs,
+    since each overshoots the finest detail, and an odd number would make the solver swing.
     """
 
     def __init__(self, basis: Basis, penalty: str, nonnegative: bool, dark: Tensor) -> None:
         self.basis, self.penalty, self.nonnegative, self.dark = basis, penalty, nonnegative, dark
         self._last: tuple[Tensor, Tensor] | None = None
 
-    def __call__(self, frames: Tensor, weight: Tensor, steps: int) -> Tensor:
+    def __call__(self, frames: Tensor, weight: Tensor, pairs: int) -> Tensor:
         """The dual is held over λ, so that its limit is 1 whatever λ is."""
-        basis, rate = self.basis, 1 / self.basis.norm_squared / weight
+        basis = self.basis
+        steps, length = (1, 1.0) if basis.orthonormal else (2 * pairs, _DUAL_STEP)
+        rate = length / basis.norm_squared / weight
         if self._last is None:
             self._last = torch.zeros_like(basis.analyse(frames)), torch.zeros_like(frames)
         (dual, pull), factor = self._last, -weight[:, 0]
@@ -60,7 +65,7 @@ class Proximal:
             moved = torch.addcmul(frames, pull, factor)
             return moved.relu_() if self.nonnegative else moved.sub_(moved.clamp(-least, least))
 
-        for _ in range(1 if basis.orthonormal else steps):
+        for _ in range(steps):
             dual.addcmul_(basis.analyse(allowed(pull)), rate)
             dual /= basis.sizes(dual).clamp_(min=1) if self.penalty == "l1" else 1 + rate
             pull = basis.synthesise(dual.mul_(basis.penalised) if basis.orthonormal else dual)
@@ -119,7 +124,7 @@ class Fista(Convex):
             share = max(2 / (iteration + 2), _PULL)
             residual = task.fidelity.forward(frames.lerp(leader, share)) - task.target
             stepped = task.fidelity.adjoint(residual / -share).add_(leader)
-            leader = proximal(stepped, weights(iteration, residual) / share, 2)
+            leader = proximal(stepped, weights(iteration, residual) / share, 1)
             frames = frames.lerp(leader, share)
         return frames
 
