@@ -35,6 +35,20 @@ def test_a_point_that_gp_takes_for_noise_is_found():
     assert np.square(ours - truth).mean() < 0.2 * np.square(plain - truth).mean()
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "speckle:size=64,count=172,sets=8,seed=3",  # More patterns than other scenes are worth.
+        "random:size=64,count=100,seed=3",  # The network's grid is coarser than the frame.
+    ],
+)
+def test_a_point_is_found_on_a_larger_rig(spec):
+    truth = np.zeros((8, 64, 64))
+    truth[range(8), 20, range(30, 38)] = 1
+    found = dynghost.reconstruct(dynghost.simulate(truth, spec, snr=60)).frames
+    assert np.square(found - truth).sum() < 0.05 * truth.sum()
+
+
 @pytest.mark.parametrize("spec", ["random:size=32,count=300", "hadamard:size=32,count=200"])
 @pytest.mark.parametrize("frame", [0, 3])
 def test_a_frame_without_buckets_is_no_worse_than_gps(spec, frame):

@@ -22,6 +22,9 @@ _QUICK, _AFFORDABLE = 2**19, 2**21
 may have twice the second. A transform of up to 64×64 pixels is quick too."""
 _EDGES_A_BUCKET, _EDGES_IF_QUICK, _EDGES_A_PIXEL = 0.4, 1.2, 0.2
 """On validation scenes with more edges than these, total variation seldom repaid its time."""
+_SPARSE, _FOR_SPARSE = 0.15, 2**23
+"""With fewer edges a bucket than this, as a few points or beads have, total variation tends to be
+many times nearer than the network. It is then worth this many values of patterns, on any grid."""
 _TELLING = 300
 """With fewer noisy buckets than this, the held-out ones can't tell the answers apart."""
 _FAVOUR = 2.0
@@ -50,13 +53,28 @@ def edges(frames: Tensor) -> float:
     return float(slopes.sum() ** 2 / (slopes.square().sum() + 1e-30)) / len(frames)
 
 
+def is_sparse(run: Run) -> bool:
+    """True if the network's frames have very few edges for the buckets that could be used."""
+    if run.needless == NOTHING_RESOLVED:  # Its frames would tell nothing.
+        return False
+    zoom = math.sqrt(math.prod(run.rig.shape) / math.prod(run.grid.shape))
+    return zoom * edges(run.coarse[0].relu()) < _SPARSE * _buckets_within(_FOR_SPARSE, run)
+
+
 def affordable(run: Run) -> Tensor:
     """The places in a frame whose buckets total variation gets: all, or a part spread over it."""
-    data, share = run.start.data, 1.0
-    if not isinstance(run.rig.operator, Fast):
-        most = _AFFORDABLE * (2 if len(data) == 1 else 1)
-        share = min(1, most / (len(data.numbers.unique()) * math.prod(run.rig.shape)))
-    return torch.linspace(0, data.count - 1, int(share * data.count)).round().long()
+    data = run.start.data
+    most = _FOR_SPARSE if is_sparse(run) else _AFFORDABLE * (2 if len(data) == 1 else 1)
+    return torch.linspace(0, data.count - 1, _buckets_within(most, run)).round().long()
+
+
+def _buckets_within(values: int, run: Run) -> int:
+    """How many a frame may have, if their patterns are written out in at most so many values."""
+    data = run.start.data
+    if isinstance(run.rig.operator, Fast):
+        return data.count
+    share = values / (len(data.numbers.unique()) * math.prod(run.rig.modes))
+    return int(min(share, 1) * data.count)
 
 
 def worth_a_trial(run: Run) -> bool:
@@ -68,8 +86,14 @@ def worth_a_trial(run: Run) -> bool:
     """
     data, pixels = run.start.data, math.prod(run.rig.shape)
     fast = isinstance(run.rig.operator, Fast)
-    # On a coarser grid there are far more edges than buckets. A complete set misses none.
-    if run.grid.shape != run.rig.shape or (fast and data.count >= pixels):
+    if fast and data.count >= pixels:  # A complete set misses no edge.
+        return False
+    if is_sparse(run):
+        return True
+    # On a coarser grid any other scene has far more edges than buckets. But under random pixels
+    # it may be a point that gp takes for noise.
+    hidden = run.needless == NOTHING_RESOLVED and not fast and run.rig.modes == run.rig.shape
+    if run.grid.shape != run.rig.shape and not hidden:
         return False
     if (used := len(affordable(run))) < data.count:  # So many must settle the scene by themselves.
         enough = data.one_set and 2 * used >= pixels
