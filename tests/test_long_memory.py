@@ -10,7 +10,7 @@ import dynghost
 from dynghost.detectors import Readings
 from dynghost.methods.unrolled.data_step import Buckets
 from dynghost.methods.unrolled.preconditioner import Preconditioner
-from dynghost.methods.unrolled.table import Table
+from dynghost.methods.unrolled.remembered import RememberedBuckets
 from dynghost.model import motion
 from dynghost.model.exposure import CrossFade
 from dynghost.model.flow import Flow, warp
@@ -151,7 +151,7 @@ def test_push_goes_on_when_frames_lose_their_constant_pattern(family):
 def test_a_table_is_the_posterior_mean_of_each_pattern_given_its_memory_and_new_buckets():
     rows, ones = load_patterns("hadamard:size=4,count=4").operator, torch.ones(1, 1, 4)
     unused = [ones[..., :1, None]] * 3
-    table = Table(
+    table = RememberedBuckets(
         Buckets(ones, 2 * ones, *unused, Preconditioner(ones), rows), torch.tensor([[1, 1, 2]])
     )
     seen, values = torch.tensor([[[1.0, 1, 0]]]), torch.tensor([[[3.0, 6, 9]]])

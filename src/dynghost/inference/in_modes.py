@@ -47,7 +47,7 @@ class InModes(Iterative):
             self._variances(prior).sqrt().to(dtype),
             self.known(1 / self.noise(prior)),
         )
-        inverse = 1 / (1 + self._gains(prior) / self._crowding(prior)).to(dtype)
+        inverse = 1 / (1 + self._signal_to_noise(prior) / self._crowding(prior)).to(dtype)
 
         def forward(white: Tensor) -> Tensor:
             return exposure.forward(along_time(in_time, white * deviations))
@@ -73,7 +73,7 @@ class InModes(Iterative):
         quadratic = amplitude(white) + (residual.square() * precision).sum((1, 2))
         return residual * precision, white * deviations, quadratic, converged
 
-    def _gains(self, prior: Prior) -> Tensor:
+    def _signal_to_noise(self, prior: Prior) -> Tensor:
         """Each mode's signal over its noise, if it were the only one: (K, *modes)."""
 
         def make() -> Tensor:
@@ -87,16 +87,19 @@ class InModes(Iterative):
             exposures = (1 / self.noise(prior)).flatten() @ features.square()
             return self._variances(prior) * exposures[:, None, None] * energies
 
-        return self.latest("gains", prior, make)
+        return self.latest("signal to noise", prior, make)
 
     def _crowding(self, prior: Prior) -> float:
         """The factor by which unresolved modes would add to the noise of random patterns."""
 
         def make() -> float:
-            gains, buckets = self._gains(prior).flatten().float(), int(self.data.seen.sum())
+            ratios, buckets = (
+                self._signal_to_noise(prior).flatten().float(),
+                int(self.data.seen.sum()),
+            )
             spare, factor = max(0, 1 - self.data.count / math.prod(self.rig.shape)), 4.0
             for _ in range(8):
-                factor = 1 + spare * factor * float((gains / (gains + factor)).sum()) / buckets
+                factor = 1 + spare * factor * float((ratios / (ratios + factor)).sum()) / buckets
             return factor
 
         return self.latest("crowding", prior, make)

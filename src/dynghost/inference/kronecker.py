@@ -157,13 +157,13 @@ class Kronecker(Solver):
             parts -= self._losses(prior).surplus(parts * values)
         return self.known(along_time(in_time, parts.mul_(values)) @ in_space.T)
 
-    def _forms(self, prior: Prior, gains: Tensor, links: Tensor) -> Tensor:
+    def _forms(self, prior: Prior, rows: Tensor, links: Tensor) -> Tensor:
         """xᵀ (K + σ² I)⁻¹ x, (F, N), for each x that is a row (F, T) times a column (M, N)."""
-        weights, step = gains.square() @ self._inverse(prior).values, PIECE // links.shape[1] + 1
-        forms = weights.new_zeros(len(gains), links.shape[1])
+        weights, step = rows.square() @ self._inverse(prior).values, PIECE // links.shape[1] + 1
+        forms = weights.new_zeros(len(rows), links.shape[1])
         for start in range(0, len(links), step):
             forms.addmm_(weights[:, start : start + step], links[start : start + step].square())
-        return forms - self._losses(prior).hidden(gains, links) if self.data.lost else forms
+        return forms - self._losses(prior).hidden(rows, links) if self.data.lost else forms
 
     def _filled(self, buckets: Tensor) -> Tensor:
         """Any values will do for the lost ones; likely ones lose fewer digits."""

@@ -39,7 +39,7 @@ class Losses(ABC):
         return self._place(torch.cholesky_solve(self._pick(weighted @ self._rows.T), self.factor))
 
     @abstractmethod
-    def hidden(self, gains: Tensor, links: Tensor) -> Tensor:
+    def hidden(self, rows: Tensor, links: Tensor) -> Tensor:
         """xᵀ (Q − P) x, (F, N), for each x that is a row (F, T) times a column (M, N)."""
 
     @abstractmethod
@@ -62,8 +62,8 @@ class Losses(ABC):
 class Throughout(Losses):
     """Every frame lacks the same patterns, so each time mode has a small block of its own."""
 
-    def hidden(self, gains: Tensor, links: Tensor) -> Tensor:
-        return gains.square() @ (self._whiten(self._weighted) @ links).square_().sum(1)
+    def hidden(self, rows: Tensor, links: Tensor) -> Tensor:
+        return rows.square() @ (self._whiten(self._weighted) @ links).square_().sum(1)
 
     @cached_property
     def _weighted(self) -> Tensor:
@@ -82,8 +82,8 @@ class Throughout(Losses):
 class Scattered(Losses):
     """Any buckets, in one block."""
 
-    def hidden(self, gains: Tensor, links: Tensor) -> Tensor:
-        white = (self._whiten(self._reach(gain))[0] @ links for gain in gains)
+    def hidden(self, rows: Tensor, links: Tensor) -> Tensor:
+        white = (self._whiten(self._reach(row))[0] @ links for row in rows)
         return torch.stack([part.square_().sum(0) for part in white])
 
     @cached_property

@@ -55,7 +55,7 @@ class Borrowed:
 
     def links(self, prior: Prior, nodes: int) -> Tensor:
         """The covariance of each component with each node, (M, nodes²)."""
-        return self._own.links(self.basis(prior), nodes) * self._gains(prior)[:, None]
+        return self._own.links(self.basis(prior), nodes) * self._variance_ratios(prior)[:, None]
 
     def prior_at_nodes(self, prior: Prior, nodes: int) -> Tensor:
         """The variance of what the components draw there, and of the error of that."""
@@ -71,7 +71,7 @@ class Borrowed:
             return torch.cat([self._banded(part, lender) for part in missed])
 
         def make() -> Tensor:
-            drawn = (self._gains(prior) / values) @ links.square()
+            drawn = (self._variance_ratios(prior) / values) @ links.square()
             whole = rig.prior_at_nodes(prior, nodes)
             down, across = (b[:k] for b, k in zip(rig.node_bases(nodes), rig.modes, strict=True))
             finer = whole - down.square().T @ rig.spectrum(prior) @ across.square()
@@ -79,7 +79,7 @@ class Borrowed:
 
         return rig.cache((own.key, "borrowed prior", prior.in_space, nodes), make)
 
-    def _gains(self, prior: Prior) -> Tensor:
+    def _variance_ratios(self, prior: Prior) -> Tensor:
         return self.eigen(prior)[0] / self._own.eigen(self.basis(prior))[0]
 
     def _scaled(self, name: Hashable, prior: Prior, parts: Callable[[], Tensor]) -> Tensor:

@@ -49,10 +49,6 @@ class Buckets:
             values, noise, typical, down, across, preconditioner, windows[0].sampling, smears
         )
 
-    def to(self, device: torch.device) -> "Buckets":
-        moved = (*_TENSORS, "preconditioner", "sampling")
-        return replace(self, **{name: vars(self)[name].to(device) for name in moved})
-
     def frame(self, t: int) -> "Buckets":
         """Those of that frame alone, if all frames have the same patterns."""
         values, noise = self.values[:, t, None], self.noise[:, t, None]

@@ -82,7 +82,7 @@ class WorkingGrid:
         self.lit_share = float(self.lit.mean())
 
     @cached_property
-    def different(self) -> tuple[Tensor, Tensor]:
+    def distinct(self) -> tuple[Tensor, Tensor]:
         """Of a transform: the number of each different pattern, and every pattern's place there."""
         assert isinstance(self.operator, Fast)
         places = self.operator.distinct()[1]

@@ -39,7 +39,7 @@ class Recall:
     Attributes:
         inputs, swept: The last frame before the stage and after its sweep, (S, 1, h, w).
         keys: What its attention reads.
-        measured: `Table.measured` of the latest frames.
+        measured: `RememberedBuckets.measured` of the latest frames.
         hurried: Leave out the rounds that scrambled patterns add.
     """
 
@@ -83,8 +83,8 @@ class LongMemory(nn.Module):
             with torch.no_grad(), maps.full_precision(spread):
                 frames = plain_sweep(alone, problem.each, spread, recall.swept.get("start"))
             recall.swept["start"] = frames[:, -1:]
-            if problem.table:
-                recall.measured = problem.table.measured(alone, recall.measured)
+            if problem.remembered:
+                recall.measured = problem.remembered.measured(alone, recall.measured)
             wider = (_LEAST_LIVE_ERROR / typical).clamp(min=1)
             spread, typical = (spread.mean(1, True) * wider).expand_as(frames), typical * wider
             alone = replace(alone, typical=typical, noise=alone.noise / wider[..., 0] ** 2)
@@ -139,14 +139,14 @@ class LongMemory(nn.Module):
         visit: object,
     ) -> tuple[Tensor, Tensor]:
         """A stream's frames after their sweep, and the data step from there."""
-        table, (own, *_, carried), (*adjustments, kept) = problem.table, sizes, logits
+        remembered, (own, *_, carried), (*adjustments, kept) = problem.remembered, sizes, logits
         stay, follow = _gates(sizes, *adjustments)
-        changing = _in_all(own, carried) if table else None
+        changing = _in_all(own, carried) if remembered else None
         before = recall.swept.get(visit)
         frames = sweep(refined, stay, (follow, steps), buckets, problem.each, before, changing)
         recall.swept[visit], size = frames[:, -1:], own
-        if table and recall.measured is not None:
-            buckets, size = table.buckets(frames, buckets, recall.measured), _in_all(*sizes)
+        if remembered and recall.measured is not None:
+            buckets, size = remembered.buckets(frames, buckets, recall.measured), _in_all(*sizes)
             frames = torch.lerp(refined, frames, kept.sigmoid())
         return frames, data_step(frames, buckets, buckets.own(size), -(-self.data_steps // 2), True)
 

@@ -20,9 +20,9 @@ from dynghost.methods.unrolled import layers, rivals
 from dynghost.methods.unrolled.held_out import excerpt, stands_aside
 from dynghost.methods.unrolled.network import Stages
 from dynghost.methods.unrolled.run import NOTHING_RESOLVED, Run
+from dynghost.methods.unrolled.shared_checks import SharedChecks
 from dynghost.methods.unrolled.start import Start
 from dynghost.methods.unrolled.streams import NetworkStream
-from dynghost.methods.unrolled.verdicts import Verdicts
 from dynghost.model.doubts import Doubt, Kind
 from dynghost.model.measurements import Measurements
 from dynghost.patterns import Schedule
@@ -83,9 +83,9 @@ class UnrolledMethod(GaussianProcess):
             for k, each in zip(moving, again, strict=True):
                 found[k] = replace(each, timing="sequential", window=window_for(posteriors[k]))
         rest = [k for k in rest if k not in found]
-        verdicts = Verdicts([runs[k] for k in rest])
+        checks = SharedChecks([runs[k] for k in rest])
         for number, k in enumerate(rest):
-            found[k] = self._mixed(self._finished(runs[k], verdicts, number), runs[k])
+            found[k] = self._mixed(self._finished(runs[k], checks, number), runs[k])
         return [found[k] for k in range(len(runs))]
 
     def _stand_in(self, run: Run, reason: str) -> Estimate:
@@ -96,8 +96,8 @@ class UnrolledMethod(GaussianProcess):
         data = posterior.data
         return posterior.fit.sequential and len(data) > 1 and has_eigenvectors(self.rig, data)
 
-    def _finished(self, run: Run, verdicts: Verdicts, number: int) -> Estimate:
-        """The frames of a run, with its checks. It is the `number`th of the `verdicts`."""
+    def _finished(self, run: Run, checks: SharedChecks, number: int) -> Estimate:
+        """The frames of a run, with its checks. It is the `number`th of those `checks`."""
         pictures, plain = run.pictures(), self.checked(run.posterior, _ALL)
         scale, trusted, errors = run.scale, not run.foreign, run.coarse[1].half()
         kept, plain_doubts = run.lean(), plain.doubts
@@ -108,13 +108,13 @@ class UnrolledMethod(GaussianProcess):
                 return found
             if not trusted:
                 return [*found, Doubt(Kind.UNSUITED, "it knows only objects on black")]
-            return found + verdicts.doubts(number)
+            return found + checks.doubts(number)
 
         found = replace(
             plain,
             frames=pictures,
             std=lambda: kept.lean().std(trusted, errors),
-            misfit=lambda: verdicts.misfit(number),
+            misfit=lambda: checks.misfit(number),
             doubts=doubts,
         )
         return guarded(found, run.posterior, lambda other: self.run(other, scale=scale).pictures())

@@ -44,9 +44,6 @@ class Whitening:
     def frame(self, t: int) -> "Whitening":
         return self if self.matrices.shape[1] == 1 else Whitening(self.matrices[:, t, None])
 
-    def placed(self, device: torch.device) -> "Whitening":
-        return self if device == self.matrices.device else Whitening(self.matrices.to(device))
-
 
 class Preconditioner(NamedTuple):
     """D Wᵀ (I − U Uᵀ)² W D for each frame of S windows, less a part that a pattern's buckets share.
@@ -87,11 +84,6 @@ class Preconditioner(NamedTuple):
         if directions is not None:
             directions = directions[:, t % directions.shape[1], None]
         return Preconditioner(weights, self.whitening and self.whitening.frame(t), directions)
-
-    def to(self, device: torch.device) -> "Preconditioner":
-        weights, whitening, *rest = self
-        moved = (part if part is None else part.to(device) for part in rest)
-        return Preconditioner(weights.to(device), whitening and whitening.placed(device), *moved)
 
     def joins(self, other: "Preconditioner") -> bool:
         """True if `join` is cheap."""

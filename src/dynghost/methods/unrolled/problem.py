@@ -1,15 +1,16 @@
 """What the network is given: `gp`'s answer and the physics, on the working grid, without units."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from dynghost.methods.unrolled import maps
 from dynghost.methods.unrolled.data_step import Buckets
-from dynghost.methods.unrolled.table import Table
+from dynghost.methods.unrolled.remembered import RememberedBuckets
 from dynghost.patterns import Sampling
 from dynghost.patterns.grids import Shape
 
@@ -32,7 +33,7 @@ class Problem:
         each: For that too: A of each frame.
         lasting: And `WorkingGrid.correlations` of the error that outlasts a frame's patterns, then
             `WorkingGrid.roots` of that which travels with the scene.
-        table: And for a stream, if the patterns each see their own scale.
+        remembered: And for a stream, if the patterns each see their own scale.
     """
 
     start: Tensor
@@ -47,7 +48,7 @@ class Problem:
     alone: Buckets | None = None
     each: Sequence[Sampling] = ()
     lasting: Sequence[Tensor] = ()
-    table: Table | None = None
+    remembered: RememberedBuckets | None = None
 
     def with_frames(self, start: Tensor, values: Tensor) -> "Problem":
         """With other frames of gp's, and other values of the buckets."""
@@ -76,7 +77,7 @@ class Problem:
         first = windows[0]
         if len(windows) == 1:
             return first
-        blanks = [w.table.blank for w in windows if w.table]
+        blanks = [w.remembered.blank for w in windows if w.remembered]
         return replace(
             first,
             start=torch.cat([w.start for w in windows]),
@@ -85,18 +86,24 @@ class Problem:
             buckets=Buckets.join([w.buckets for w in windows]),
             alone=first.alone and Buckets.join([w.alone for w in windows if w.alone]),
             lasting=[torch.cat(axis) for axis in zip(*(w.lasting for w in windows), strict=True)],
-            table=first.table and first.table._replace(blank=Buckets.join(blanks)),
+            remembered=first.remembered and first.remembered._replace(blank=Buckets.join(blanks)),
         )
 
     def to(self, device: torch.device) -> "Problem":
-        if device == self.start.device:
-            return self
-        whole = "start", "spread", "facts", "buckets", "lit"
+        """For a network on that device, which needs no float64."""
+        return self if device == self.start.device else _parts_moved(self, device)
+
+
+def _moved(part: Any, device: torch.device) -> Any:
+    """A tensor and a `Sampling` know their own way. A `Smear` stays where it is."""
+    return part.to(device) if hasattr(part, "to") else _parts_moved(part, device)
+
+
+def _parts_moved(whole: Any, device: torch.device) -> Any:
+    if isinstance(whole, list | tuple):
+        return getattr(whole, "_make", type(whole))(_moved(part, device) for part in whole)
+    if is_dataclass(whole) and not isinstance(whole, type):
         return replace(
-            self,
-            **{name: vars(self)[name].to(device) for name in whole},
-            alone=self.alone and self.alone.to(device),
-            each=[sampling.to(device) for sampling in self.each],
-            lasting=[matrix.to(device) for matrix in self.lasting],
-            table=self.table and self.table.to(device),
+            whole, **{f.name: _moved(vars(whole)[f.name], device) for f in fields(whole)}
         )
+    return whole

@@ -21,8 +21,8 @@ from dynghost.methods.unrolled.preconditioner import (
     precondition,
 )
 from dynghost.methods.unrolled.problem import Problem
+from dynghost.methods.unrolled.remembered import RememberedBuckets
 from dynghost.methods.unrolled.smear import Smear
-from dynghost.methods.unrolled.table import Table
 from dynghost.model.exposure import CrossFade
 from dynghost.model.measurements import Measurements
 from dynghost.model.rig import from_nodes
@@ -101,8 +101,12 @@ class Units:
         each = [grid.sampling(numbers) for numbers in data.numbers.split(1)]
         own, finer = self.octaves
         lasting = [part[None, None] for part in (*grid.correlations(finer), *grid.roots(own + 2))]
-        table = Table(self._blank, grid.different[1][data.numbers]) if grid.rig.coherent else None
-        return replace(problem, alone=alone, each=each, lasting=lasting, table=table)
+        remembered = (
+            RememberedBuckets(self._blank, grid.distinct[1][data.numbers])
+            if grid.rig.coherent
+            else None
+        )
+        return replace(problem, alone=alone, each=each, lasting=lasting, remembered=remembered)
 
     def alone_problem(self, frame: Measurements, spread: Tensor, facts: Tensor) -> Problem:
         """For a long memory's stream, which starts from no frame of gp's."""
@@ -113,8 +117,8 @@ class Units:
 
     @cached_property
     def _blank(self) -> Buckets:
-        """`Table.blank`."""
-        grid, numbers = self.grid, self.grid.different[0]
+        """`RememberedBuckets.blank`."""
+        grid, numbers = self.grid, self.grid.distinct[0]
         variances = bucket_errors(grid, numbers, self.octaves[1], 0)[0].float()[None, None]
         variances = variances + 1e-6 * variances.max()
         down, across = (part[None, None] for part in grid.correlations(self.octaves[1]))

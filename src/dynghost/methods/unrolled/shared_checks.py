@@ -9,7 +9,7 @@ from dynghost.methods.unrolled.run import Run
 from dynghost.model.doubts import Doubt
 
 
-class Verdicts:
+class SharedChecks:
     """`HeldOut.misfit` and `HeldOut.doubts` of each run, worked out when first asked for.
 
     Doubts are those of an `excerpt`, and where that is the whole, one pass gives both. Only what

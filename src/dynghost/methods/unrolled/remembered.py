@@ -17,7 +17,7 @@ _STALENESS = 0.01
 """A remembered bucket's variance, over that which the estimate's error gives it."""
 
 
-class Table(NamedTuple):
+class RememberedBuckets(NamedTuple):
     """For a transform whose K different patterns come in turn, as those of `order=video` do.
 
     Attributes:
@@ -28,9 +28,6 @@ class Table(NamedTuple):
 
     blank: Buckets
     shown: Tensor
-
-    def to(self, device: torch.device) -> "Table":
-        return Table(self.blank.to(device), self.shown.to(device))
 
     def measured(self, new: Buckets, before: Tensor | None) -> Tensor:
         """1 for each pattern that has had a bucket up to each frame, and else 0: (S, T, K).
