@@ -27,6 +27,7 @@ class Framewise(Method, Generic[Prepared]):
     """Frames that have the same patterns go through together."""
 
     frame_by_frame = True
+    joins_sequences = True
 
     def __init__(self, schedule: Schedule) -> None:
         super().__init__(schedule)
@@ -81,11 +82,12 @@ class Framewise(Method, Generic[Prepared]):
         groups, period = dict[Hashable, list[tuple[int, slice]]](), self.period
         span = period * (_CHUNK // math.prod(self.schedule.shape) + 1)
         for number, data in enumerate(sequences):
+            apart = None if self.joins_sequences else number
             for first in range(min(period, len(data))):
                 kind = digest(data.numbers[first]), data.variance is None, data.at_most
                 for start in range(first, len(data), span):
                     chunk = slice(start, start + span, period)
-                    groups.setdefault((kind, start), []).append((number, chunk))
+                    groups.setdefault((kind, start, apart), []).append((number, chunk))
         return list(groups.values())
 
     def _prepared(self, numbers: Tensor) -> Prepared:

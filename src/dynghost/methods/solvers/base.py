@@ -77,6 +77,7 @@ class Task(NamedTuple):
 class Solver(Framewise[Fidelity]):
     """Works on a grid just fine enough for the patterns, which for speckle is far coarser."""
 
+    joins_sequences = False  # Rounding differs with the batch, and iterations magnify that.
     bases: ClassVar[tuple[str, ...]]
     """Those that it can work with, the default first."""
     signed_below: ClassVar[float] = 0.7
