@@ -12,7 +12,6 @@ from dynghost.methods.unrolled.data_step import data_step
 from dynghost.methods.unrolled.memory import Recall
 from dynghost.methods.unrolled.method import Unrolled
 from dynghost.methods.unrolled.network import Sizes
-from dynghost.methods.unrolled.preconditioner import Whitening
 from dynghost.methods.unrolled.problem import Problem
 from dynghost.methods.unrolled.start import Start
 from dynghost.methods.unrolled.sweep import sweep
@@ -113,11 +112,3 @@ def test_under_one_set_the_preconditioner_is_about_the_inverse(noise):
     errors = buckets.sampling.forward(buckets.even(buckets.sampling.adjoint(units)))
     values = torch.linalg.eigvals(buckets.preconditioner(0.3 * errors + units * buckets.noise)).real
     assert 0.8 < values.min() <= values.max() < 1.25
-
-
-def test_a_large_whitening_is_its_whole_triangle():
-    torch.manual_seed(0)
-    matrix, rows = torch.randn(900, 900).tril(), torch.randn(2, 3, 900)
-    whitening, close = Whitening(matrix[None, None]), {"atol": 1e-3, "rtol": 1e-4}
-    torch.testing.assert_close(whitening.forward(rows), rows @ matrix.T, **close)
-    torch.testing.assert_close(whitening.adjoint(rows), rows @ matrix, **close)

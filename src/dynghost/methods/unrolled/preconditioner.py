@@ -24,7 +24,7 @@ _NARROWER = 0.3
 _SMALL = 2**18
 """Entries of a matrix. Past that, it is quicker for windows to go alone than to bring their own."""
 _STRIP = 384
-"""Rows or columns of a triangle that are worked on together."""
+"""Columns of a triangle that are inverted together."""
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,11 @@ class Whitening:
 
     @cached_property
     def forward(self) -> Callable[[Tensor], Tensor]:
-        return _product(self.matrices, False)
+        return _product(self.matrices)
 
     @cached_property
     def adjoint(self) -> Callable[[Tensor], Tensor]:
-        return _product(self.matrices.mT, True)
+        return _product(self.matrices.mT)
 
     def frame(self, t: int) -> "Whitening":
         return self if self.matrices.shape[1] == 1 else Whitening(self.matrices[:, t, None])
@@ -111,17 +111,10 @@ class Preconditioner(NamedTuple):
         return cls(torch.cat(weights), whitening, *map(joined, rest))
 
 
-def _product(triangles: Tensor, upper: bool) -> Callable[[Tensor], Tensor]:
-    """A large one goes in strips, which leave out most of its zeros."""
-    if triangles.shape[:2] != (1, 1):
-        return partial(_times, matrices=triangles.mT)
-    matrix, strips = triangles[0, 0], []
-    if len(matrix) <= 2 * _STRIP:
-        return Product(matrix)
-    for start in range(0, len(matrix), _STRIP):
-        columns = slice(start, None) if upper else slice(start + _STRIP)
-        strips.append((Product(matrix[start : start + _STRIP, columns]), columns))
-    return lambda rows: torch.cat([strip(rows[..., columns]) for strip, columns in strips], -1)
+def _product(matrices: Tensor) -> Callable[[Tensor], Tensor]:
+    if matrices.shape[:2] == (1, 1):
+        return Product(matrices[0, 0])
+    return partial(_times, matrices=matrices.mT)
 
 
 def _times(rows: Tensor, matrices: Tensor) -> Tensor:

@@ -1,9 +1,9 @@
 """What the network is given: `gp`'s answer and the physics, on the working grid, without units."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from dynghost.methods.unrolled.data_step import Buckets
 from dynghost.methods.unrolled.remembered import RememberedBuckets
 from dynghost.patterns import Sampling
 from dynghost.patterns.grids import Shape
+from dynghost.replay.trees import mapped
 
 FACTS = 5
 
@@ -91,19 +92,14 @@ class Problem:
 
     def to(self, device: torch.device) -> "Problem":
         """For a network on that device, which needs no float64."""
-        return self if device == self.start.device else _parts_moved(self, device)
+        if device == self.start.device:
+            return self
+        parts = [vars(self)[field.name] for field in fields(self)]
+        return Problem(*mapped(parts, lambda part: part.to(device), _Movable))
 
 
-def _moved(part: Any, device: torch.device) -> Any:
-    """A tensor and a `Sampling` know their own way. A `Smear` stays where it is."""
-    return part.to(device) if hasattr(part, "to") else _parts_moved(part, device)
+@runtime_checkable
+class _Movable(Protocol):
+    """A tensor or a `Sampling`. A `Smear` stays where it is."""
 
-
-def _parts_moved(whole: Any, device: torch.device) -> Any:
-    if isinstance(whole, list | tuple):
-        return getattr(whole, "_make", type(whole))(_moved(part, device) for part in whole)
-    if is_dataclass(whole) and not isinstance(whole, type):
-        return replace(
-            whole, **{f.name: _moved(vars(whole)[f.name], device) for f in fields(whole)}
-        )
-    return whole
+    def to(self, device: torch.device) -> object: ...

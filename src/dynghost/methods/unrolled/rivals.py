@@ -73,7 +73,7 @@ def _buckets_within(values: int, run: Run) -> int:
     data = run.start.data
     if isinstance(run.rig.operator, Fast):
         return data.count
-    share = values / (len(data.numbers.unique()) * math.prod(run.rig.modes))
+    share = values / (len(data.distinct[0]) * math.prod(run.rig.modes))
     return int(min(share, 1) * data.count)
 
 
