@@ -15,6 +15,8 @@ from dynghost.methods.unrolled.start import Start
 
 WINDOW = 14
 """Frames of one set that go through together. More cost quality, since one shift must fit them."""
+_MANY = 1024
+"""Buckets a frame, from which windows need no overlap: on validation scenes it gained nothing."""
 _BATCH = 5 * 2**16
 """Pixels of the working grid. Larger batches are no quicker."""
 
@@ -44,7 +46,8 @@ def through(network: Stages, sequences: Sequence[tuple[Start, float]]) -> list[T
 def _batches(sequences: Sequence[tuple[Start, float]]) -> Iterator[list[_Window]]:
     batch: list[_Window] = []
     for number, (start, scale) in enumerate(sequences):
-        data, grid, length, overlap = start.data, start.grid, WINDOW, 1
+        data, grid = start.data, start.grid
+        length, overlap = WINDOW, int(data.count < _MANY)
         if grid.remembers and not data.one_set:
             length, overlap = window_size(grid.rig, data, False)[0], 6
         for frames, fade in windows(len(data), length, overlap, shortest=True):
