@@ -150,8 +150,9 @@ def test_the_iterative_solvers_give_it_too(kind, spec, sequential, troubles, mon
     assert float(solver.variance(PRIOR, 64).mean()) == pytest.approx(variance.mean(), rel=0.3)
 
 
-def test_cosine_patterns_are_independent_under_the_prior():
-    rig, data = measurements("cosine:size=8x9,count=12,order=video", "lost", "uneven", frames=9)
+@pytest.mark.parametrize(("order", "troubles"), [(",order=video", ("lost", "uneven")), ("", ())])
+def test_cosine_patterns_are_independent_under_the_prior(order, troubles):
+    rig, data = measurements(f"cosine:size=8x9,count=12{order}", *troubles, frames=9)
     found = Independent(rig, data).likelihood(data.values)(PRIOR)
     assert found == pytest.approx(textbook(rig, data, False)[3], rel=1e-5)
 

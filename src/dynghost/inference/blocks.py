@@ -1,12 +1,12 @@
 """K without the correlations between different patterns: a small block for each pattern."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
-from dynghost.inference.solver import Evidence, Solution, System, cholesky
+from dynghost.inference.solver import Evidence, Solution, System, along_time, cholesky
 from dynghost.model.exposure import in_groups
 from dynghost.model.prior import Prior
 from dynghost.model.rig import PatternSet
@@ -83,6 +83,10 @@ class Independent(System):
         return Solution(alpha.T.reshape(buckets.shape))
 
     def likelihood(self, buckets: Tensor) -> Callable[[Prior], Evidence]:
+        data = self.data
+        regular = data.one_set and len(data.distinct[0]) == data.count and not data.lost
+        if regular and data.unevenness < 1e-6 and not self.sequential:
+            return partial(self._in_time_modes, buckets)
         columns = self.known(buckets).flatten(1).T
         parts = [columns[places] * present[..., None] for _, places, present in self._blocks.groups]
 
@@ -97,6 +101,14 @@ class Independent(System):
             )
 
         return evidence
+
+    def _in_time_modes(self, buckets: Tensor, prior: Prior) -> Evidence:
+        """If every block is a multiple of the same matrix plus the noise, none needs a factor."""
+        (patterns, places), count = self._patterns, self.data.count
+        times, modes = prior.time_modes(self.data.frame_times)
+        total = times.outer(patterns.energies(prior)[places[:count]]).add_(self.rig.noise(prior))
+        quadratic = float((along_time(modes.T, buckets).square_() / total).sum())
+        return Evidence(quadratic, len(buckets) * float(total.log().sum()), buckets.numel())
 
     @cached_property
     def _patterns(self) -> tuple[PatternSet, Tensor]:

@@ -220,8 +220,7 @@ class _Trials:
             spread = np.sqrt(np.square(change * deviation) + np.square(noise) + floor)
             slow = np.median(quantiles(errors / deviation, 0.8)[0]) < 1.5
             if slow or model.balanced:
-                with np.errstate(invalid="ignore"):
-                    costs = -2 * np.logaddexp(-costs / 2, -self._costs(trials, usual, spread) / 2)
+                costs = _either(costs, self._costs(trials, usual, spread))
         return self._by_reading(costs)
 
     def _at(self, values: Array) -> Array:
@@ -249,8 +248,15 @@ class _Trials:
 def _student(trials: Array, mean: Array, deviation: Array, most: float = 50) -> Array:
     """−2 log p under Student's t, up to `most` over the least."""
     misfit = (trials - mean) * (0.5 / deviation)
-    np.log1p(np.square(misfit, misfit), misfit)
-    return np.minimum(5 * misfit, most, out=misfit) + 2 * np.log(deviation)
+    np.minimum(np.square(misfit, misfit), np.expm1(most / 5), out=misfit)
+    # Single precision makes this logarithm several times quicker.
+    return 5 * np.log(misfit.astype(np.float32) + 1) + 2 * np.log(deviation)
+
+
+def _either(one: Array, other: Array) -> Array:
+    """−2 log (p + q) from −2 log p and −2 log q, several times as quickly as `np.logaddexp`."""
+    gap = abs(one - other).astype(np.float32)
+    return np.minimum(one, other) - 2 * np.log(1 + np.exp(gap / -2))
 
 
 def _cheapest_path(costs: Array, states: Array, repeats: Array) -> Array:
