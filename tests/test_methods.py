@@ -194,3 +194,11 @@ def test_pinv_of_a_transforms_patterns_is_numpys(spec, window):
         matrix, seen = used.operator.take(numbers, torch.float64).flatten(1).numpy(), ~np.isnan(row)
         expected = np.linalg.pinv(matrix[seen], 1e-6) @ row[seen]
         np.testing.assert_allclose(frame.flatten(), expected, atol=1e-5)
+
+
+def test_pinv_takes_as_many_windows_as_a_transform_has_patterns():
+    spec, buckets = "hadamard:size=4", np.random.default_rng(0).normal(size=(16, 4))
+    found = dynghost.reconstruct(buckets.ravel(), spec, "pinv", window=4, as_recorded=True)
+    windows = np.tile(np.asarray(dynghost.make_patterns(spec)).reshape(4, 4, 16), (4, 1, 1))
+    expected = np.linalg.pinv(windows) @ buckets[..., None]
+    np.testing.assert_allclose(found.frames.ravel(), expected.ravel(), atol=1e-5)

@@ -47,7 +47,7 @@ class Fast(Operator):
         return patterns.masked_fill_(patterns.abs() < 4e-7 * self.phases.abs().max(), 0)
 
     def subset(self, numbers: Tensor) -> "Fast":
-        if len(numbers) == self.count and (numbers.diff() == 1).all():
+        if numbers.shape == (self.count,) and (numbers.diff() == 1).all():
             return self
         transform, places = self.transform.narrowed(self.places[numbers])
         return replace(self, transform=transform, places=places, phases=self.phases[numbers])
