@@ -45,8 +45,8 @@ def whole_and_pushed(camera, buckets, pushes=1):
     return found | (outcome(pushed[-1], "pushed ") if pushed else {})
 
 
-def assert_alike(found, expected):
-    """A failure gives every array's largest error, as a multiple of what is allowed."""
+def assert_alike(found, expected, slack=1):
+    """To 0.5%, times the `slack`. A failure gives every array's largest error in those units."""
     assert found.keys() == expected.keys()
     arrays = {name: part for name, part in expected.items() if not isinstance(part, list)}
     excess = {}
@@ -56,6 +56,6 @@ def assert_alike(found, expected):
         # The network's map of errors is kept in half precision.
         allowed = 5e-3 * abs(theirs) + 1e-3 * abs(theirs).max(initial=1e-30)
         excess[name] = float((abs(ours - theirs) / allowed).max(initial=0))
-    assert max(excess.values()) <= 1, ", ".join(f"{k} {v:.2g}" for k, v in excess.items())
+    assert max(excess.values()) <= slack, ", ".join(f"{k} {v:.2g}" for k, v in excess.items())
     for name in expected.keys() - arrays.keys():
         assert found[name] == expected[name], name
