@@ -31,11 +31,16 @@ def texture(rng: Generator, photos: Sequence[Tensor]) -> Tensor:
     """Part of a photograph, dead leaves, clouds or fringes."""
     kind = rng.random()
     if photos and kind < 0.55:
-        photo = photos[int(rng.integers(len(photos)))]
-        side = max(2, round(min(photo.shape) * 0.15 ** (rng.random() ** 1.5)))
-        return crop(rng, photo, side, SIDE)
+        return photograph(rng, photos)
     picture = _dead_leaves(rng) if kind < 0.85 else _clouds(rng) if kind < 0.95 else fringes(rng)
     return picture * lighting(rng)
+
+
+def photograph(rng: Generator, photos: Sequence[Tensor]) -> Tensor:
+    """A square from one of them, with 15 to 100% of its shorter side."""
+    photo = photos[int(rng.integers(len(photos)))]
+    side = max(2, round(min(photo.shape) * 0.15 ** (rng.random() ** 1.5)))
+    return crop(rng, photo, side, SIDE)
 
 
 def crop(rng: Generator, photo: Tensor, side: int, size: int) -> Tensor:

@@ -83,6 +83,12 @@ class Mixed(Scenes):
             scene = torch.lerp(torch.tensor(rng.uniform(0.2, 0.8)), scene, rng.uniform(0.15, 1))
         return scene.clamp(0, 1)
 
+    def panned(self, rng: Generator, clock: Clock, grid: Shape) -> Tensor:
+        """Part of a photograph alone, before a camera that mostly moves."""
+        camera = self._path(rng, clock) * (rng.random() < 0.7)
+        picture = drawing.photograph(rng, self.photos)[None]
+        return self._place(picture, camera, 1, 0, grid, "reflection")[:, 0].clamp(0, 1)
+
     def _path(self, rng: Generator, clock: Clock) -> Array:
         if self.staging.motion is not None or self.staging.speed is not None:
             return self.staging.path(rng, clock)

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from dynghost.model.flow import warp
-from dynghost.patterns.grids import Shape
+from dynghost.patterns.grids import Shape, coarse_grid, enlarge
 from dynghost.scenes import Clock, Scenes
+from dynghost.scenes.base import resize
 from dynghost.scenes.drawing import crop, fringes
 from dynghost.scenes.mixed import Mixed
 
@@ -57,11 +58,19 @@ def _scene(rng: Generator, scenes: Scenes, index: int, clock: Clock, shape: Shap
         waves = fringes(rng, shape, torch.from_numpy(phases).float()[:, None, None])
         return waves * rng.uniform(0.6, 1)
     bench = clock.frames > 8 and rng.random() < 0.6  # As most rigs that record for long are.
-    frames = scenes.layered(rng, clock, shape, True) if bench else scenes.at(index, clock, shape)
+    if photograph := kind > 0.88 and bool(scenes.photos):
+        frames = scenes.panned(rng, clock, shape)
+    elif bench:
+        frames = scenes.layered(rng, clock, shape, True)
+    else:
+        frames = scenes.at(index, clock, shape)
     if kind < 0.04 + 0.2 * small:
         return _thresholded(rng, frames)
-    if len(frames) > 1 and rng.random() < (0.1 if clock.frames <= 8 else 0.2):
+    if len(frames) > 1 and rng.random() < (0.1 if clock.frames <= 8 else 0.2) + 0.3 * photograph:
         frames = _deformed(rng, frames)
+    if rng.random() < 0.08:  # Real lenses leave few edges as sharp as drawn ones are.
+        side = round(math.sqrt(math.prod(shape)) * 0.7 * 0.2 ** rng.random())
+        frames = enlarge(resize(frames, coarse_grid(shape, max(side, 4))), shape)
     if clock.frames > 8 and rng.random() < 0.1:  # Leaves in the wind, or a scene's own shimmer.
         shimmer = torch.from_numpy(rng.standard_normal(frames.shape, np.float32))
         frames = frames + 0.003 * 8 ** rng.random() * shimmer

@@ -94,9 +94,12 @@ def still_rig(rng: Generator) -> Schedule:
 
 
 def odd_rig(rng: Generator) -> Schedule:
-    """Small frames under anything up to a complete set, or frames of only a few rows."""
+    """Small frames under anything up to a complete set, a few rows, or a surfeit of speckles."""
     families = ["hadamard", "hadamard", "cosine", "cosine", "random", "random", "speckle", "stone"]
     family, seed = rng.choice(families), rng.integers(2**16, 2**32)
+    if rng.random() < 0.06:  # More than their grain resolves, as a camera that records them gives.
+        count, grain = rng.integers(1050, 1250), rng.uniform(4.5, 6.5)
+        return load_patterns(f"speckle:size=96,count={count},grain={grain:.2f},seed={seed}")
     sides = [int(rng.choice([16, 32, 32, 64]))] * 2
     if rng.random() < 0.08:
         family = rng.choice(["random", "random", "hadamard"])
