@@ -19,9 +19,8 @@ on validation clips they then had up to a fifth more MSE."""
 _NEARLY = 0.7
 """A grid that has this share of the frame's side might as well be the frame's, if it sharpens."""
 _BLURRED = 0.5
-"""Patterns that see only this share of the modes measure no finest detail."""
-_CLEAN = 0.9
-"""The share of the buckets' components above the noise, from which that hides nothing."""
+"""Patterns that see only this share of the modes measure no finest detail. Fine layers in the last
+stage alone then take two thirds of the time, and in noise have less error."""
 
 
 class WorkingGrid:
@@ -39,6 +38,7 @@ class WorkingGrid:
             `Smear` has one shift for the whole frame, and is only as good as the frames are.
         scrambled: Those patterns each mix all scales, as those of `stone` do.
         sharp: The grid is the frame's own, under one set, and the network has layers for that.
+        sharp_stages: How many of the last stages run those layers.
         few_sets: It remembers up to 8 sets that mix all scales, and has time to be thorough.
         rounds: How often the middle stages run. Scrambled patterns spread what moves over the
             whole frame, and each stage gathers only a part of it. Under a few sets of speckle, a
@@ -58,7 +58,8 @@ class WorkingGrid:
         if sharpens and rig.modes == rig.shape and wanted**2 > _NEARLY**2 * math.prod(rig.shape):
             self.shape = rig.shape
         self.sharp = sharpens and self.shape == rig.shape
-        self._sharpeners = sharpeners * self.sharp
+        blurred = math.prod(rig.modes) <= _BLURRED * math.prod(rig.shape)
+        self.sharp_stages = (1 if blurred else sharpeners) * self.sharp
         self.few_sets = self.remembers and not rig.coherent and sets <= 8
         self.rounds = 2 if self.scrambled or self.few_sets else 1
         self.regions = coarse_grid(self.shape, round(2 * math.sqrt(schedule.count)))
@@ -88,15 +89,6 @@ class WorkingGrid:
         places = self.operator.distinct()[1]
         numbers = torch.empty(int(places.max()) + 1, dtype=torch.long)
         return numbers.scatter_(0, places, torch.arange(len(places))), places
-
-    def sharp_stages(self, resolved: float) -> int:
-        """How many of the last stages run the fine layers, if that share of buckets is resolved.
-
-        Under blurred patterns the last alone takes two thirds of the time, and in noise has less
-        error. Without noise, a second takes a fifth off the MSE of validation scenes.
-        """
-        blurred = math.prod(self.rig.modes) <= _BLURRED * math.prod(self.rig.shape)
-        return min(self._sharpeners, 1 + (resolved > _CLEAN)) if blurred else self._sharpeners
 
     def sampling(self, numbers: Tensor) -> Sampling:
         """A in single precision, for frames under these patterns, (T, M)."""

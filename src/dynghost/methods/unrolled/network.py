@@ -114,7 +114,7 @@ class Stages(Network):
             with maps.full_precision(frames):
                 if stage == 0:
                     shifts = motion.search(window, problem.lit)
-                if stage < (2 if earlier else 3):  # Against finished frames they settle sooner.
+                if stage < 2 or not earlier:  # Against finished frames the shifts soon settle.
                     shifts = motion.refine(window, problem.lit, shifts)
                     of_new, of_problem = shifts.last(length), shifts.last(total)
                 toward = shifts.disagreement(window, of_new)
@@ -132,7 +132,7 @@ class Stages(Network):
                 added, extra = maps.unpadded(more, frames).tensor_split([out.shape[2]], 2)
                 out = torch.cat([out + added, extra], 2)
                 trusted = buckets.doubted(out[:, :, -1].mean((1, 2, 3))[:, None, None])
-            out, mean = out.unbind(2), frames + toward
+            out, unchanged = out.unbind(2), frames
             frames = changed(frames, spread, typical, inputs, out)
             if stage < last or sharp:
                 logits = out[2:] if stage < last else out[3:4]
@@ -152,7 +152,7 @@ class Stages(Network):
                     change = data_step(parts[0], trusted.unsmeared(parts[0]), covariance, steps)
                 change = change[:, new]
                 frames = frames.addcmul(typical, change)
-        past.add(problem.start[:, new], frames, mean)
+        past.add(problem.start[:, new], frames, unchanged + toward)
         return frames, spread.log() + out[2]
 
     def can_follow(self, past: Past) -> bool:

@@ -70,7 +70,6 @@ class Problem:
         ours, theirs = self.buckets, other.buckets
         alike = ours.sampling is theirs.sampling and bool(ours.smears) == bool(theirs.smears)
         alike &= (self.start.shape, self.effort) == (other.start.shape, other.effort)
-        alike &= self.sharp_stages == other.sharp_stages
         return alike and ours.preconditioner.joins(theirs.preconditioner)
 
     @classmethod

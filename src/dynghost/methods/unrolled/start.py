@@ -41,7 +41,6 @@ class Units:
         scale: The scene's white.
         typical: gp's error where the light is, over `scale`.
         octaves: Of `WorkingGrid.correlations`, for a frame's own error and for that which lasts.
-        resolved: The share of a frame's components that stand above the noise.
     """
 
     grid: WorkingGrid
@@ -49,7 +48,6 @@ class Units:
     scale: float
     typical: float
     octaves: tuple[int, int]
-    resolved: float
 
     def together(self, data: Measurements, start: Tensor) -> Buckets:
         """One window's, under its timing. `start` is gp's frames."""
@@ -93,7 +91,7 @@ class Units:
             grid.lit,
             effort,
             grid.rounds,
-            grid.sharp_stages(self.resolved),
+            grid.sharp_stages,
             grid.regions,
         )
         if alone is None:
@@ -275,5 +273,5 @@ class Start:
             math.log(sets) / 2,
         ]
         typical = math.exp(grid.average(spread.log()))
-        units = Units(grid, fit, scale, typical, (octave, finer), above / data.count)
+        units = Units(grid, fit, scale, typical, (octave, finer))
         return units, spread[None], torch.tensor([facts]).float()
