@@ -531,3 +531,13 @@ def test_the_path_of_offsets_is_the_cheapest():
         path = _cheapest_path(costs, states, np.zeros(200, bool))
         total = costs[path, range(200)].sum() + penalties[path[1:], path[:-1]].sum()
         assert total == pytest.approx(best.min())
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_drifting_lamp_may_go_out():
+    made, camera, faultless = rig(SPECKLE)
+    buckets = made.buckets * np.linspace(1, 0.95, made.buckets.size).reshape(made.buckets.shape)
+    buckets[-1] = 0
+    frames = camera(buckets).frames
+    assert np.square(frames[:-1] - made.truth[:-1]).mean() < 2 * faultless
+    assert not frames[-1].any()

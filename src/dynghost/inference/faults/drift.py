@@ -161,7 +161,8 @@ def _is_local(known: Explained, rows: Array, shapes: Array) -> bool:
         columns = np.column_stack([modes, *shapes[:, t]]) if model.steps == 1 else modes
         found.append(np.linalg.lstsq(columns, model.differences(rows[t]))[0][:_COARSE])
     coarse = np.array(found)
-    parts = np.column_stack([np.log(abs(coarse[:, 0]) + 1e-300), coarse[:, 1:] / coarse[:, :1]])
+    levels = np.where(coarse[:, :1], coarse[:, :1], 1e-30)  # A black frame has none.
+    parts = np.column_stack([np.log(abs(levels)), coarse[:, 1:] / levels])
     steps, changes = np.hsplit(parts[sets:] - parts[:-sets], [1])
     size = np.square(steps).sum() + 1e-300
     slopes = (steps * changes).sum(0) / size
