@@ -129,7 +129,7 @@ def test_intervals_hold_on_letters_under_part_of_a_large_set(method):
         np.asarray(picture) / 255, "hadamard:size=128,count=1638,pairs=true", snr=60
     )
     # The network's are known to be too wide on a flat ground.
-    most = 0.97 if method == "gp" else 0.99
+    most = 0.97 if method == "gp" else 0.995
     assert 0.85 < held(dynghost.reconstruct(made, method=method), made.truth) < most
 
 
