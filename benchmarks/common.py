@@ -32,6 +32,7 @@ def parser(description: str, parts: Iterable[str]) -> argparse.ArgumentParser:
 
 def run(parts: Mapping[str, Callable], options: argparse.Namespace) -> None:
     """A part yields its header, and then its rows."""
+    options.output.mkdir(parents=True, exist_ok=True)
     for name in options.parts:
         header, *rows = ([str(cell) for cell in row] for row in parts[name](options))
         command = f"python benchmarks/{Path(sys.argv[0]).name} {name}"

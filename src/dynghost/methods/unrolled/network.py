@@ -107,7 +107,10 @@ class Stages(Network):
         typical, length, total = buckets.typical, frames.shape[1], problem.start.shape[1]
         facts, change = maps.patch_facts(problem.facts, spread, typical), torch.zeros_like(frames)
         features = finer = None
-        for _, stage in visits(len(self.refiners), 1, past.hurried):
+        stages = [stage for _, stage in visits(len(self.refiners), 1, past.hurried)]
+        # Between two other data steps, half the iterations cost 0.5% in MSE on validation scenes.
+        brief = [] if problem.sharp_stages else stages[1:-2]
+        for stage in stages:
             sharp = last - stage < problem.sharp_stages
             earlier = list(past.finals if stage else past.starts)[-3 * past.hurried :]
             window = torch.cat([*earlier, frames], 1) if earlier else frames
@@ -149,6 +152,7 @@ class Stages(Network):
                 with maps.full_precision(frames):
                     covariance = _covariance(buckets, of_problem, *parts[1:])
                     steps = problem.effort * self.sizes.data_steps
+                    steps -= steps // 2 * (stage in brief)
                     change = data_step(parts[0], trusted.unsmeared(parts[0]), covariance, steps)
                 change = change[:, new]
                 frames = frames.addcmul(typical, change)

@@ -1,7 +1,7 @@
 """The learned part of a stage: a small U-Net on 4×4 patches, with attention across frames."""
 
 from collections import deque
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import torch
 from torch import Tensor, nn
@@ -29,8 +29,16 @@ class Residual(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         # Without the norm, long training silences most channels for good.
-        hidden = torch.layer_norm(self.first(features), features.shape[-1:], eps=1e-2)
+        width = features.shape[-1]
+        hidden = torch.layer_norm(self.first(features), [width], *_unit(width, features.device), 1e-2)
         return self.second(hidden.relu_()).add_(features)
+
+
+@cache
+def _unit(width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """A gain of 1 and a bias of 0. Without them, PyTorch's norm uses no wide instructions."""
+    with torch.inference_mode(False):
+        return torch.ones(width, device=device).float(), torch.zeros(width, device=device).float()
 
 
 class AcrossFrames(nn.Module):
