@@ -67,7 +67,8 @@ class GaussianProcess(Method):
 
     def several(self, sequences: Sequence[Measurements], timing: str = "auto") -> list[Estimate]:
         parts = [[data.select(part) for part in alike(self.brightness(data))] for data in sequences]
-        with progress.stage(0, 0.5):
+        # Small operations start sooner so. No frames are made within, since callers change those.
+        with progress.stage(0, 0.5), torch.inference_mode():
             fitted = progress.each(lambda data: self.fit(data, timing), [*itertools.chain(*parts)])
         with progress.stage(0.5, 1):
             found = iter(self.estimates(fitted))

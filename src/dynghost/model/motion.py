@@ -1,5 +1,6 @@
 """One shift for each frame of a window, found from the frames themselves."""
 
+import math
 from functools import cached_property, lru_cache
 
 import torch
@@ -133,7 +134,8 @@ def _lanczos(offsets: Tensor, shape: torch.Size) -> tuple[Tensor, Tensor]:
     """For each axis, the matrices that move a line of pixels."""
     most = max(shape)
     lags = torch.arange(most - 1, -most, -1, device=offsets.device) - offsets[..., None]
-    taps = torch.sinc(lags) * torch.sinc(lags / 3) * (lags.abs() < 3)
+    angles = lags.abs().clamp(min=1e-6) * math.pi  # `torch.sinc` takes ten times as long.
+    taps = 3 * angles.sin() * (angles / 3).sin() / angles.square() * (angles < 3 * math.pi)
     taps = taps / taps.sum(-1, keepdim=True).clamp(min=0.9)
     down, across = (
         taps[..., axis, most - size : most + size - 1].unfold(-1, size, 1).flip(-2)

@@ -70,8 +70,9 @@ class UnrolledMethod(GaussianProcess):
         return Run(self.network, Start(self.grid, posterior, frames), scale)
 
     def estimates(self, posteriors: Sequence[Posterior]) -> list[Estimate]:
-        runs = [self.run(posterior) for posterior in posteriors]
-        reasons = [stands_aside(run) for run in runs]
+        with torch.inference_mode():
+            runs = [self.run(posterior) for posterior in posteriors]
+            reasons = [stands_aside(run) for run in runs]
         found = {k: self._stand_in(runs[k], reason) for k, reason in enumerate(reasons) if reason}
         rest = [k for k, reason in enumerate(reasons) if not reason]
         with progress.stage(0, 0.7):

@@ -30,7 +30,9 @@ class Residual(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         # Without the norm, long training silences most channels for good.
         width = features.shape[-1]
-        hidden = torch.layer_norm(self.first(features), [width], *_unit(width, features.device), 1e-2)
+        hidden = torch.layer_norm(
+            self.first(features), [width], *_unit(width, features.device), 1e-2
+        )
         return self.second(hidden.relu_()).add_(features)
 
 

@@ -47,10 +47,9 @@ class Shares(NamedTuple):
 
 def edges(frames: Tensor) -> float:
     """The number of pixels that the gradient g of a frame lies in: (Σ |g|)² / Σ g², on average."""
-    slopes = (frames.diff(dim=1, append=frames[:, -1:])).hypot(
-        frames.diff(dim=2, append=frames[..., -1:])
-    )
-    return float(slopes.sum() ** 2 / (slopes.square().sum() + 1e-30)) / len(frames)
+    squares = frames.diff(dim=1, append=frames[:, -1:]).square_()
+    squares += frames.diff(dim=2, append=frames[..., -1:]).square_()
+    return float(squares.sqrt().sum()) ** 2 / (float(squares.sum()) + 1e-30) / len(frames)
 
 
 def is_sparse(run: Run) -> bool:

@@ -28,15 +28,15 @@ class _Window(NamedTuple):
     problem: Problem
 
 
+@torch.inference_mode()
 def through(network: Stages, sequences: Sequence[tuple[Start, float]]) -> list[Tensor]:
     """For each start and its scale: the frames and the log of their errors, (2, T, h, w)."""
     results = [
         start.grid.lit.new_zeros(2, len(start.data), *start.grid.shape) for start, _ in sequences
     ]
     for batch in _batches(sequences):
-        with torch.inference_mode():
-            problem = Problem.join([window.problem for window in batch])
-            found = torch.stack(network(problem.to(network.device)), 1).to(results[0].device)
+        problem = Problem.join([window.problem for window in batch])
+        found = torch.stack(network(problem.to(network.device)), 1).to(results[0].device)
         for (number, frames, fade, _), both in zip(batch, found, strict=True):
             results[number][:, frames].addcmul_(both, fade[:, None, None].to(both))
         progress.report((number + frames.stop / results[number].shape[1]) / len(results))
