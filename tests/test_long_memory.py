@@ -106,6 +106,31 @@ def test_push_gathers_detail_that_one_set_cannot():
     assert video[-8:].mean() < 0.85 * min(fixed[-8:].mean(), video[0])
 
 
+@pytest.mark.parametrize(
+    ("spec", "faults"),
+    [
+        ("random:size=32,count=64,sets=4", {}),
+        ("speckle:size=48,count=100,sets=2", {"lost": 0.1}),
+    ],
+)
+def test_push_under_a_few_sets_is_near_a_recording_that_ends_at_each_frame(spec, faults):
+    made = dynghost.simulate("shapes", spec, frames=12, snr=50, speed=0.4, seed=5, **faults)
+    camera = dynghost.Reconstructor(spec)
+    pushed = [camera.push(row).frames for row in made.buckets]
+    ends = [camera(made.buckets[: t + 1]).frames[-1] for t in range(8, 12)]
+    assert errors(pushed, made.truth)[8:].mean() < 1.5 * errors(ends, made.truth[8:]).mean()
+
+
+def test_push_under_a_few_sets_outlasts_a_gap_and_may_begin_to_hurry():
+    spec, truth = "random:size=32,count=64,sets=4", pendulum(1, 32).repeat(26, 0)
+    camera, buckets = dynghost.Reconstructor(spec), dynghost.simulate(truth, spec, snr=50).buckets
+    buckets[6:16] = np.nan
+    frames = [camera.push(row, hurry=t >= 20).frames for t, row in enumerate(buckets)]
+    np.testing.assert_array_equal(frames[15], frames[5])
+    found = errors(frames, truth)
+    assert found[[19, 25]].max() < 0.8 * found[0]
+
+
 def test_push_keeps_detail_for_hundreds_of_frames_and_follows_the_light():
     truth = pendulum(1, 32).repeat(260, 0) * np.repeat([1, 10, 0.5], [200, 30, 30])[:, None, None]
     spec = "cosine:size=32,count=24,order=video"

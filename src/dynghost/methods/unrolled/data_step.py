@@ -76,7 +76,7 @@ class Buckets:
     def even(self, fields: Tensor) -> Tensor:
         """The `Covariance` of an error that is each frame's own, and `typical` in every pixel."""
         # A window's frames in one product, which spares a copy of its matrix for each.
-        return self.down @ fields.flatten(1, 2).bmm(self.across[:, 0]).view_as(fields)
+        return self.down @ (fields.flatten(1, 2) @ self.across[:, 0]).view_as(fields)
 
     def own(self, size: Tensor) -> Covariance:
         """That of one with this deviation in each pixel."""

@@ -21,6 +21,8 @@ _NEARLY = 0.7
 _BLURRED = 0.5
 """Patterns that see only this share of the modes measure no finest detail. Fine layers in the last
 stage alone then take two thirds of the time, and in noise have less error."""
+_MOST_SLIDING = 400
+"""Buckets a frame, up to which gp has a Cholesky factor for four frames."""
 
 
 class WorkingGrid:
@@ -40,6 +42,7 @@ class WorkingGrid:
         sharp: The grid is the frame's own, under one set, and the network has layers for that.
         sharp_stages: How many of the last stages run those layers.
         few_sets: It remembers up to 8 sets that mix all scales, and has time to be thorough.
+        slides: Those sets are written out and small, so `push` solves a sliding window of frames.
         rounds: How often the middle stages run. Scrambled patterns spread what moves over the
             whole frame, and each stage gathers only a part of it. Under a few sets of speckle, a
             second round takes 5% off the MSE.
@@ -61,6 +64,7 @@ class WorkingGrid:
         blurred = math.prod(rig.modes) <= _BLURRED * math.prod(rig.shape)
         self.sharp_stages = (1 if blurred else sharpeners) * self.sharp
         self.few_sets = self.remembers and not rig.coherent and sets <= 8
+        self.slides = self.few_sets and not self.fades and schedule.count <= _MOST_SLIDING
         self.rounds = 2 if self.scrambled or self.few_sets else 1
         self.regions = coarse_grid(self.shape, round(2 * math.sqrt(schedule.count)))
         self._kept = min(self.shape[0], rig.modes[0]), min(self.shape[1], rig.modes[1])

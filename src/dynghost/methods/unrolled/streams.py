@@ -34,10 +34,12 @@ _SMALL = 48**2
 """Pixels of a grid on which one core is quicker than two, by a tenth."""
 _DRIFT = 1.4
 """Under one set, the network's units change once the scene's scale has by this factor."""
-_FEW_LOST = 0.15
-"""Of a frame's buckets."""
+_AS_MANY = 0.15
+"""Frames whose numbers of buckets differ by less than this share have about the same error."""
 _MOST_FOLLOWED, _SETTLED = 23, 8
 """Frames in a row that take the short way, and the one at which the first good fit is made."""
+_SLIDING_BUCKETS, _FEWEST_SLIDING, _MOST_SLIDING = 800, 4, 8
+"""In a window that slides: the buckets, and the limits of its frames. Longer ones gain little."""
 
 
 class NetworkStream(GaussianStream):
@@ -79,7 +81,7 @@ class NetworkStretch(Stretch):
         super().__init__(method, timing)
         self.network, self.grid, self._scale = network, grid, 0.0
         self._plain: tuple[Problem, NewestFrame] | None = None
-        self._spread: Tensor | None = None
+        self._spreads = dict[int, Tensor]()
         self._bounded, self._followed, self._missed = False, 0, False
 
     def newest(self, posterior: Posterior, renewed: bool) -> Estimate:
@@ -108,7 +110,7 @@ class NetworkStretch(Stretch):
         # The follower knows neither fine layers, nor smears, nor detail beyond the grid.
         follows = not (self.grid.sharp or run.posterior.fit.sequential or self._needless)
         follows = follows and run.start.fine is None
-        self._bounded, self._plain, self._spread = run.bounded, None, None
+        self._bounded, self._plain, self._spreads = run.bounded, None, {}
         self._meter = LightMeter(run.start, self._scale).on_grid() if follows else None
 
     def mended(self, start: Start) -> Estimate:
@@ -145,10 +147,12 @@ class NetworkStretch(Stretch):
             problem, newest = self._plain
             return problem.with_frames(newest(posterior.data)[None], values)
         start = Start(grid, posterior, _LAST) if self._age else start
-        if start.data.lost < _FEW_LOST * start.data.seen.numel():
-            # gp's error is the dearest part, and a few lost buckets hardly change it.
-            start.spread = start.spread if self._spread is None else self._spread
-            self._spread = start.spread[-1:]
+        # gp's error is the dearest part, and depends little on which buckets were lost.
+        seen = int(start.data.seen[-1].sum())
+        if alike := [count for count in self._spreads if abs(count - seen) < _AS_MANY * seen]:
+            start.spread = self._spreads[alike[0]]
+        else:
+            self._spreads[seen] = start.spread[-1:]
         problem = start.problem(_LAST, scale).to(self.network.device)
         self._plain = (problem, NewestFrame(grid, posterior, scale)) if plain else None
         return problem
@@ -180,7 +184,11 @@ class NetworkStretch(Stretch):
 
 
 class RememberingStretch(NetworkStretch):
-    """Under patterns that change, the network keeps the past itself. gp only gives it its units."""
+    """Under patterns that change, the network keeps the past itself. gp only gives it its units.
+
+    Where the grid `slides`, it does so only when hurried. A window of the latest frames, taken as
+    a recording, has a third less MSE there, in three times the time.
+    """
 
     _judged, _longest_wait = _ALL, 64
 
@@ -191,6 +199,7 @@ class RememberingStretch(NetworkStretch):
     def renew(self, run: Run, afresh: bool) -> None:
         if afresh or self._scale * run.scale <= 0:
             self._recall = Recall()
+            self._found: tuple[Tensor, float] | None = None
         self._recall.rescale(self._scale / run.scale)
         self._scale = run.scale
         if not self._needless:
@@ -199,10 +208,20 @@ class RememberingStretch(NetworkStretch):
     def mended(self, start: Start) -> Estimate:
         posterior = start.posterior
         newest = posterior.data.select(_LAST)
-        if newest.seen.any() or not self._recall.swept:  # Or else the last picture stands.
-            self._recall.hurried = self.hurried
+        if newest.seen.any() or not self._found:  # Or else the last picture stands.
+            network, self._recall.hurried = self.network, self.hurried
             with torch.inference_mode():
-                problem = self._problem(newest).to(self.network.device)
-                frames, errors = self.network.live_memory(problem, self._recall)
-                self._found = torch.cat([frames.relu(), errors]), self._scale
+                if self.grid.slides and not self.hurried:
+                    both = network.memory(self._window(posterior).to(network.device))
+                else:
+                    problem = self._problem(newest).to(network.device)
+                    both = network.live_memory(problem, self._recall)
+                self._found = torch.cat([both[0].relu(), both[1]])[:, _LAST], self._scale
         return self._estimate(posterior, *self._found)
+
+    def _window(self, posterior: Posterior) -> Problem:
+        """The latest frames, under the fit that lasts. A second round would gain only 1%."""
+        length = min(max(_SLIDING_BUCKETS // posterior.data.count, _FEWEST_SLIDING), _MOST_SLIDING)
+        latest = posterior.measured.select(slice(-length, None))
+        start = Start(self.grid, Posterior(posterior.rig, latest, posterior.fit), _ALL)
+        return replace(start.problem(_ALL, self._scale), effort=1, rounds=1)
