@@ -17,13 +17,12 @@ from torch.backends import cuda, cudnn
 from torch.overrides import TorchFunctionMode
 
 from dynghost.devices import CPU
+from dynghost.replay.trees import tensors, written
 
 T = TypeVar("T")
 
 _TRANSFERS = {"to", "copy_"}
 _TO_NUMPY = {"numpy", "__array__"}
-_WRITING = {"__setitem__", "__iand__", "__ior__", "__ixor__"}
-"""These change their first operand, as do all whose names end in a single underscore."""
 _TF32: tuple[str, object, list[object]] = (
     ("fp32_precision", "ieee", [cuda.matmul, cudnn.conv])
     if hasattr(cudnn, "conv")
@@ -107,17 +106,8 @@ class _Following(TorchFunctionMode):
         name, kwargs = function.__name__, kwargs or {}
         if name in _TO_NUMPY:
             return function(args[0].cpu(), *args[1:], **kwargs)
-        if name in _TRANSFERS or len({x.is_cpu for x in _tensors([*args, *kwargs.values()])}) < 2:
+        if name in _TRANSFERS or len({x.is_cpu for x in tensors([*args, *kwargs.values()])}) < 2:
             return function(*args, **kwargs)
-        writes = name in _WRITING or (name.endswith("_") and not name.endswith("__"))
-        written = args[0] if writes else kwargs.get("out")
-        args, kwargs = placed((args, kwargs), self._device if written is None else written.device)
+        targets = written(name, args, kwargs)
+        args, kwargs = placed((args, kwargs), targets[0].device if targets else self._device)
         return function(*args, **kwargs)
-
-
-def _tensors(values: Sequence[Any]) -> Iterator[Tensor]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from _tensors(value)

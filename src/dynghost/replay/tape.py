@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from dynghost.replay.steps import COMPOSED, Step, in_numpy, in_torch
-from dynghost.replay.trees import leaves, mapped, tensors
+from dynghost.replay.trees import leaves, mapped, tensors, written
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
@@ -125,17 +125,15 @@ class _Recorder(TorchFunctionMode):
         if name in COMPOSED:
             with self:
                 return COMPOSED[name](*args, **kwargs)
-        in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
-        written = tensors(args[0] if in_place else kwargs.get("out"))
-        for tensor in written:
+        for tensor in (targets := written(name, args, kwargs)):
             self._renew(tensor)
         result = function(*args, **kwargs)
-        if not (outs := written or tensors(result)):
+        if not (outs := targets or tensors(result)):
             raise _ValueReadError(name)
-        if written or not given.issuperset(map(_memory, outs)):
+        if targets or not given.issuperset(map(_memory, outs)):
             self.varying.update(map(_memory, outs))
             quick = in_numpy(name, args, kwargs, outs[0])
-            self.steps += quick or [in_torch(function, args, kwargs, [] if written else outs)]
+            self.steps += quick or [in_torch(function, args, kwargs, [] if targets else outs)]
         return result
 
     def _renew(self, tensor: Tensor) -> None:

@@ -1,9 +1,12 @@
 """Tensors within tuples, lists and dataclasses. A dataclass without `==` counts as one leaf."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
+
+_WRITING = {"__setitem__", "__iand__", "__ior__", "__ixor__"}
+"""These change their first operand, as do all whose names end in a single underscore."""
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -25,6 +28,12 @@ def leaves(tree: Any) -> list[Any]:
 
 def tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def written(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
+    """The tensors that PyTorch's operation of this name writes into."""
+    in_place = name in _WRITING or (name.endswith("_") and not name.endswith("__"))
+    return tensors(args[0] if in_place else kwargs.get("out"))
 
 
 def mapped(tree: Any, change: Callable[[Any], Any], kind: type = Tensor) -> Any:
