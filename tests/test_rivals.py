@@ -49,6 +49,14 @@ def test_a_point_is_found_on_a_larger_rig(spec):
     assert np.square(found - truth).sum() < 0.05 * truth.sum()
 
 
+def test_a_point_in_noise_is_found_from_a_part_of_many_written_out_patterns():
+    truth = np.zeros((8, 64, 64))
+    truth[:, 40, 17] = 1
+    made = dynghost.simulate(truth, "stone:size=64,count=1000,sets=4", snr=8)
+    found = dynghost.reconstruct(made.buckets, np.asarray(made.patterns)).frames
+    assert np.square(found - truth).sum() < 0.1 * truth.sum()
+
+
 @pytest.mark.parametrize("spec", ["random:size=32,count=300", "hadamard:size=32,count=200"])
 @pytest.mark.parametrize("frame", [0, 3])
 def test_a_frame_without_buckets_is_no_worse_than_gps(spec, frame):

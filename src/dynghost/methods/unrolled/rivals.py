@@ -31,9 +31,9 @@ _FAVOUR = 2.0
 """The log of the odds for the network, before any bucket is seen. Chosen on validation cases."""
 _FOLDS, _ENOUGH = 2, 200
 """A second tenth of the patterns is held out, unless the first had this many."""
-_HOPELESS, _WORTH = 0.1, 0.35
+_HOPELESS, _WORTH, _WORTH_OVER_GP = 0.1, 0.35, 0.4
 """Shares of total variation below which the trial ends, and below which it is left out. Buckets
-that tell nothing give it 0.27, and it can then be far off."""
+that tell nothing give it 0.27, or 0.34 where gp stands in, and it can then be far off."""
 
 
 class Shares(NamedTuple):
@@ -89,10 +89,9 @@ def worth_a_trial(run: Run) -> bool:
         return False
     if is_sparse(run):
         return True
-    # On a coarser grid any other scene has far more edges than buckets. But under random pixels
-    # it may be a point that gp takes for noise.
-    hidden = run.needless == NOTHING_RESOLVED and not fast and run.rig.modes == run.rig.shape
-    if run.grid.shape != run.rig.shape and not hidden:
+    if run.needless == NOTHING_RESOLVED and not fast and run.rig.modes == run.rig.shape:
+        return True  # Under random pixels it may be a point, which a part of the buckets can show.
+    if run.grid.shape != run.rig.shape:  # Any other scene then has far more edges than buckets.
         return False
     if (used := len(affordable(run))) < data.count:  # So many must settle the scene by themselves.
         enough = data.one_set and 2 * used >= pixels
@@ -125,7 +124,7 @@ def trial(excerpt: Run, variation: Callable[[Measurements], Estimate], stands_in
         shares = weigh(torch.cat(errors, 1), patterns)
         if shares.variation < _HOPELESS or patterns > _ENOUGH:
             break
-    if shares.variation >= _WORTH:
+    if shares.variation >= (_WORTH_OVER_GP if stands_in else _WORTH):
         return shares
     return shares._replace(network=shares.network + shares.variation, variation=0.0)
 
