@@ -85,13 +85,15 @@ def test_following_is_about_as_good_as_all_the_stages(scenes, snr):
     assert 0 != np.log(errors[0] / errors[1]).mean() < np.log(1.1)
 
 
-@pytest.mark.parametrize("conditions", [{"detector": "snspd", "photons": 1e4}, {"lost": 0.05}])
+@pytest.mark.parametrize(
+    "conditions", [{"detector": "snspd", "photons": 1e4}, {"lost": 0.05}, {"lost": 0.3}]
+)
 def test_short_cuts_for_photons_and_losses_cost_next_to_nothing(conditions, monkeypatch):
     made = dynghost.simulate("shapes", SPECKLE, frames=12, seed=4, **conditions)
     camera = dynghost.Reconstructor(made.patterns, detector=made.detector)
     quick = np.square(pushed(camera, made.buckets) - made.truth).mean()
     monkeypatch.setattr(newest, "_NEARLY_EVEN", 0)
-    monkeypatch.setattr(streams, "_FEW_LOST", 0)
+    monkeypatch.setattr(streams, "_AS_MANY", 0)
     assert quick < 1.02 * np.square(pushed(camera, made.buckets) - made.truth).mean()
 
 

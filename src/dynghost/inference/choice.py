@@ -34,10 +34,10 @@ def choose_solver(rig: Rig, data: Measurements, prior: Prior, sequential: bool) 
     def make() -> Solver:
         if not sequential and has_eigenvectors(rig, data) and _burden(data) <= _LOST:
             return kronecker(rig, data)
-        if data.seen.numel() - data.lost <= _FACTORED * min(1, 16 / len(data)):
-            return Cholesky(rig, data, sequential)
         if rig.rough and rig.coherent and not data.one_set and not misses_coarse(rig, data):
             return ByPattern(rig, data, sequential)
+        if data.seen.numel() - data.lost <= _FACTORED * min(1, 16 / len(data)):
+            return Cholesky(rig, data, sequential)
         in_modes = InModes(rig, data, sequential)
         return in_modes if in_modes.suits(prior) else InBuckets(rig, data, sequential)
 

@@ -23,6 +23,11 @@ class Layer(nn.Module):
     fixed = False
     _kernel: Kernel | None = None
 
+    def reset_parameters(self) -> None:
+        """A model that is being loaded has no memory yet, and PyTorch is slow to draw into none."""
+        if not self.weight.is_meta:
+            super().reset_parameters()  # type: ignore[misc]
+
     def arranged(self) -> Kernel:
         return Product(self.weight.flatten(1), self.bias)
 
