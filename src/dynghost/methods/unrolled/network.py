@@ -21,6 +21,9 @@ from dynghost.model.rig import Rig
 
 CORRECTED = 4
 """The frames of a stream, with the newest, that its data step takes."""
+_FEW = 400
+"""Buckets a frame up to which `Sizes.middle_steps` holds. Halving `general`'s there costs 0.5% in
+MSE on validation scenes, and under 2,500 speckles 14%."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,12 @@ class Sizes:
     sharp_width: int = 0
     memory_width: int = 0
     follower_width: int = 0
+    middle_steps: int = 0
 
     def __post_init__(self) -> None:
         for name in ("stages", "data_steps"):
             check_number(name, vars(self)[name], 1, 32, whole=True)
+        check_number("middle_steps", self.middle_steps, 0, 32, whole=True)
         for name in ("fine_width", "middle_width", "coarse_width", "side"):
             check_number(name, vars(self)[name], 8, 512, whole=True)
         for name in ("sharp_width", "memory_width", "follower_width"):
@@ -108,8 +113,8 @@ class Stages(Network):
         facts, change = maps.patch_facts(problem.facts, spread, typical), torch.zeros_like(frames)
         features = finer = None
         stages = [stage for _, stage in visits(len(self.refiners), 1, past.hurried)]
-        # Between two other data steps, half the iterations cost 0.5% in MSE on validation scenes.
-        brief = [] if problem.sharp_stages else stages[1:-2]
+        brief = self.sizes.middle_steps and buckets.values.shape[2] <= _FEW
+        middle = stages[1:-2] if brief and not problem.sharp_stages else []
         for stage in stages:
             sharp = last - stage < problem.sharp_stages
             earlier = list(past.finals if stage else past.starts)[-3 * past.hurried :]
@@ -151,8 +156,8 @@ class Stages(Network):
                     parts = list(torch.cat([*before, torch.stack(parts)], 2))
                 with maps.full_precision(frames):
                     covariance = _covariance(buckets, of_problem, *parts[1:])
-                    steps = problem.effort * self.sizes.data_steps
-                    steps -= steps // 2 * (stage in brief)
+                    steps = self.sizes.middle_steps if stage in middle else self.sizes.data_steps
+                    steps *= problem.effort
                     change = data_step(parts[0], trusted.unsmeared(parts[0]), covariance, steps)
                 change = change[:, new]
                 frames = frames.addcmul(typical, change)
