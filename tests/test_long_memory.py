@@ -128,7 +128,7 @@ def test_push_under_a_few_sets_outlasts_a_gap_and_may_begin_to_hurry():
     frames = [camera.push(row, hurry=t >= 20).frames for t, row in enumerate(buckets)]
     np.testing.assert_array_equal(frames[15], frames[5])
     found = errors(frames, truth)
-    assert found[[19, 25]].max() < 0.8 * found[0]
+    assert found[19:].max() < 0.8 * found[0]
 
 
 def test_push_keeps_detail_for_hundreds_of_frames_and_follows_the_light():

@@ -198,7 +198,8 @@ class Reconstructor:
 
         Args:
             buckets: One frame's, (M,), in the detector's units, with NaN for a lost one.
-            hurry: Give up a little quality for time, until `reset`.
+            hurry: Give up quality for time, until `reset`: a little, or under a few sets of
+                speckle a lot.
             channels: True, or their names, for buckets (M, C). By default, as this was made.
 
         Returns:

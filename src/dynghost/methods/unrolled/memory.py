@@ -31,6 +31,8 @@ _LEAST_LIVE_ERROR = 0.025
 _GAINS = 0.5, 0.5, 0.5, 0.5, 0.3, 0.5, 0.15
 """Of what a stage sees: the differences of `_around`, the detail, the last change and the pull."""
 _CUES, _SHARES, _PARTS = len(_GAINS), 3, 4
+_START = "start"
+"""Stands for the plain sweep among the visits to the stages."""
 
 
 class Recall:
@@ -48,6 +50,10 @@ class Recall:
         self.keys = defaultdict[object, deque[Tensor]](partial(deque, maxlen=LAGS - 1))
         self.measured: Tensor | None = None
         self.hurried = False
+
+    def start_from(self, frame: Tensor) -> None:
+        """Take a picture that was made in another way, (S, 1, h, w), as the last one."""
+        self.swept[_START] = frame
 
     def rescale(self, factor: float) -> None:
         for frames in (self.inputs, self.swept):
@@ -81,8 +87,8 @@ class LongMemory(nn.Module):
         frames, spread, typical = problem.start, problem.spread, alone.typical
         if live:
             with torch.no_grad(), maps.full_precision(spread):
-                frames = plain_sweep(alone, problem.each, spread, recall.swept.get("start"))
-            recall.swept["start"] = frames[:, -1:]
+                frames = plain_sweep(alone, problem.each, spread, recall.swept.get(_START))
+            recall.start_from(frames[:, -1:])
             if problem.remembered:
                 recall.measured = problem.remembered.measured(alone, recall.measured)
             wider = (_LEAST_LIVE_ERROR / typical).clamp(min=1)

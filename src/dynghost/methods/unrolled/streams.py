@@ -187,7 +187,7 @@ class RememberingStretch(NetworkStretch):
     """Under patterns that change, the network keeps the past itself. gp only gives it its units.
 
     Where the grid `slides`, it does so only when hurried. A window of the latest frames, taken as
-    a recording, has a third less MSE there, in three times the time.
+    a recording, has far less error there, in three times the time.
     """
 
     _judged, _longest_wait = _ALL, 64
@@ -213,6 +213,7 @@ class RememberingStretch(NetworkStretch):
             with torch.inference_mode():
                 if self.grid.slides and not self.hurried:
                     both = network.memory(self._window(posterior).to(network.device))
+                    self._recall.start_from(both[0][:, _LAST].relu())  # The next may be hurried.
                 else:
                     problem = self._problem(newest).to(network.device)
                     both = network.live_memory(problem, self._recall)
