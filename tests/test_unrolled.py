@@ -1,5 +1,6 @@
 """The shipped models, timing, pattern sets and trust."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -228,3 +229,14 @@ def test_a_model_that_is_handed_in_stays_as_it_was(patterns):
     model = dynghost.Model.load("digits")
     dynghost.Reconstructor(patterns, model=model)
     assert all(weights.requires_grad for weights in model.network.parameters())
+
+
+@pytest.mark.parametrize(("count", "most"), [(150, 1.05), (450, 1.0)])
+def test_a_shorter_middle_step_is_taken_only_under_few_patterns_and_costs_little(count, most):
+    made = dynghost.simulate("mixed", f"speckle:count={count},size=128", sequences=3, snr=50)
+    model, errors = dynghost.Model.load("general"), []
+    for steps in (2, 0):
+        model.network.sizes = replace(model.network.sizes, middle_steps=steps)
+        errors.append(dynghost.evaluate(dynghost.reconstruct(made, model=model), made)["mse"])
+    assert (errors[0] == errors[1]) == (count > 400)
+    assert errors[0] <= most * errors[1]

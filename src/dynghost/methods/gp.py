@@ -67,7 +67,7 @@ class GaussianProcess(Method):
 
     def several(self, sequences: Sequence[Measurements], timing: str = "auto") -> list[Estimate]:
         parts = [[data.select(part) for part in alike(self.brightness(data))] for data in sequences]
-        # Small operations start sooner so. No frames are made within, since callers change those.
+        # This mode starts small operations sooner. Frames are made outside it: callers change them.
         with progress.stage(0, 0.5), torch.inference_mode():
             fitted = progress.each(lambda data: self.fit(data, timing), [*itertools.chain(*parts)])
         with progress.stage(0.5, 1):

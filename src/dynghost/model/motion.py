@@ -134,7 +134,7 @@ def _lanczos(offsets: Tensor, shape: torch.Size) -> tuple[Tensor, Tensor]:
     """For each axis, the matrices that move a line of pixels."""
     most = max(shape)
     lags = torch.arange(most - 1, -most, -1, device=offsets.device) - offsets[..., None]
-    angles = lags.abs().clamp(min=1e-6) * math.pi  # `torch.sinc` takes ten times as long.
+    angles = lags.abs().clamp(min=1e-6) * math.pi  # `torch.sinc` is far slower.
     taps = 3 * angles.sin() * (angles / 3).sin() / angles.square() * (angles < 3 * math.pi)
     taps = taps / taps.sum(-1, keepdim=True).clamp(min=0.9)
     down, across = (

@@ -21,7 +21,7 @@ _NEARLY = 0.7
 _BLURRED = 0.5
 """Patterns that see only this share of the modes measure no finest detail. Fine layers in the last
 stage alone then take two thirds of the time, and in noise have less error."""
-_MOST_SLIDING = 400
+_MOST_TO_SLIDE = 400
 """Buckets a frame, up to which gp has a Cholesky factor for four frames."""
 
 
@@ -64,7 +64,7 @@ class WorkingGrid:
         blurred = math.prod(rig.modes) <= _BLURRED * math.prod(rig.shape)
         self.sharp_stages = (1 if blurred else sharpeners) * self.sharp
         self.few_sets = self.remembers and not rig.coherent and sets <= 8
-        self.slides = self.few_sets and not self.fades and schedule.count <= _MOST_SLIDING
+        self.slides = self.few_sets and not self.fades and schedule.count <= _MOST_TO_SLIDE
         self.rounds = 2 if self.scrambled or self.few_sets else 1
         self.regions = coarse_grid(self.shape, round(2 * math.sqrt(schedule.count)))
         self._kept = min(self.shape[0], rig.modes[0]), min(self.shape[1], rig.modes[1])
