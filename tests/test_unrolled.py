@@ -237,6 +237,6 @@ def test_a_shorter_middle_step_is_taken_only_under_few_patterns_and_costs_little
     model, errors = dynghost.Model.load("general"), []
     for steps in (2, 0):
         model.network.sizes = replace(model.network.sizes, middle_steps=steps)
-        errors.append(dynghost.evaluate(dynghost.reconstruct(made, model=model), made)["mse"])
+        errors.append(error(dynghost.reconstruct(made, model=model), made))
     assert (errors[0] == errors[1]) == (count > 400)
     assert errors[0] <= most * errors[1]

@@ -22,7 +22,9 @@ _BLURRED = 0.5
 """Patterns that see only this share of the modes measure no finest detail. Fine layers in the last
 stage alone then take two thirds of the time, and in noise have less error."""
 _MOST_TO_SLIDE = 400
-"""Buckets a frame, up to which gp has a Cholesky factor for four frames."""
+"""Buckets a frame, up to which gp has a Cholesky factor for the shortest window that slides."""
+_SLIDING_BUCKETS, _SHORTEST, _LONGEST = 800, 4, 8
+"""In such a window: the buckets, and the limits of its frames. Longer ones gain little."""
 
 
 class WorkingGrid:
@@ -42,7 +44,8 @@ class WorkingGrid:
         sharp: The grid is the frame's own, under one set, and the network has layers for that.
         sharp_stages: How many of the last stages run those layers.
         few_sets: It remembers up to 8 sets that mix all scales, and has time to be thorough.
-        slides: Those sets are written out and small, so `push` solves a sliding window of frames.
+        sliding: The frames that `push` solves together, if those sets are written out and small;
+            else 0.
         rounds: How often the middle stages run. Scrambled patterns spread what moves over the
             whole frame, and each stage gathers only a part of it. Under a few sets of speckle, a
             second round takes 5% off the MSE.
@@ -64,7 +67,8 @@ class WorkingGrid:
         blurred = math.prod(rig.modes) <= _BLURRED * math.prod(rig.shape)
         self.sharp_stages = (1 if blurred else sharpeners) * self.sharp
         self.few_sets = self.remembers and not rig.coherent and sets <= 8
-        self.slides = self.few_sets and not self.fades and schedule.count <= _MOST_TO_SLIDE
+        slides = self.few_sets and not self.fades and schedule.count <= _MOST_TO_SLIDE
+        self.sliding = slides * min(max(_SLIDING_BUCKETS // schedule.count, _SHORTEST), _LONGEST)
         self.rounds = 2 if self.scrambled or self.few_sets else 1
         self.regions = coarse_grid(self.shape, round(2 * math.sqrt(schedule.count)))
         self._kept = min(self.shape[0], rig.modes[0]), min(self.shape[1], rig.modes[1])

@@ -31,14 +31,13 @@ _LEAST_LIVE_ERROR = 0.025
 _GAINS = 0.5, 0.5, 0.5, 0.5, 0.3, 0.5, 0.15
 """Of what a stage sees: the differences of `_around`, the detail, the last change and the pull."""
 _CUES, _SHARES, _PARTS = len(_GAINS), 3, 4
-_START = "start"
-"""Stands for the plain sweep among the visits to the stages."""
 
 
 class Recall:
     """All that a stream keeps of its earlier frames, for each visit to a stage.
 
     Attributes:
+        start: The picture that the next frame's `plain_sweep` goes on from, (S, 1, h, w).
         inputs, swept: The last frame before the stage and after its sweep, (S, 1, h, w).
         keys: What its attention reads.
         measured: `RememberedBuckets.measured` of the latest frames.
@@ -46,16 +45,14 @@ class Recall:
     """
 
     def __init__(self) -> None:
+        self.start: Tensor | None = None
         self.inputs, self.swept = dict[object, Tensor](), dict[object, Tensor]()
         self.keys = defaultdict[object, deque[Tensor]](partial(deque, maxlen=LAGS - 1))
         self.measured: Tensor | None = None
         self.hurried = False
 
-    def start_from(self, frame: Tensor) -> None:
-        """Take a picture that was made in another way, (S, 1, h, w), as the last one."""
-        self.swept[_START] = frame
-
     def rescale(self, factor: float) -> None:
+        self.start = None if self.start is None else self.start * factor
         for frames in (self.inputs, self.swept):
             frames.update({visit: frame * factor for visit, frame in frames.items()})
 
@@ -87,8 +84,8 @@ class LongMemory(nn.Module):
         frames, spread, typical = problem.start, problem.spread, alone.typical
         if live:
             with torch.no_grad(), maps.full_precision(spread):
-                frames = plain_sweep(alone, problem.each, spread, recall.swept.get(_START))
-            recall.start_from(frames[:, -1:])
+                frames = plain_sweep(alone, problem.each, spread, recall.start)
+            recall.start = frames[:, -1:]
             if problem.remembered:
                 recall.measured = problem.remembered.measured(alone, recall.measured)
             wider = (_LEAST_LIVE_ERROR / typical).clamp(min=1)

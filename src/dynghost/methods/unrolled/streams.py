@@ -38,8 +38,6 @@ _AS_MANY = 0.15
 """Frames whose numbers of buckets differ by less than this share have about the same error."""
 _MOST_FOLLOWED, _SETTLED = 23, 8
 """Frames in a row that take the short way, and the one at which the first good fit is made."""
-_SLIDING_BUCKETS, _FEWEST_SLIDING, _MOST_SLIDING = 800, 4, 8
-"""In a window that slides: the buckets, and the limits of its frames. Longer ones gain little."""
 
 
 class NetworkStream(GaussianStream):
@@ -186,7 +184,7 @@ class NetworkStretch(Stretch):
 class RememberingStretch(NetworkStretch):
     """Under patterns that change, the network keeps the past itself. gp only gives it its units.
 
-    Where the grid `slides`, it does so only when hurried. A window of the latest frames, taken as
+    Where the grid has a `sliding` window, it does so only when hurried. That window, taken as
     a recording, has far less error there, in three times the time.
     """
 
@@ -211,9 +209,9 @@ class RememberingStretch(NetworkStretch):
         if newest.seen.any() or not self._found:  # Or else the last picture stands.
             network, self._recall.hurried = self.network, self.hurried
             with torch.inference_mode():
-                if self.grid.slides and not self.hurried:
+                if self.grid.sliding and not self.hurried:
                     both = network.memory(self._window(posterior).to(network.device))
-                    self._recall.start_from(both[0][:, _LAST].relu())  # The next may be hurried.
+                    self._recall.start = both[0][:, _LAST].relu()  # The next may be hurried.
                 else:
                     problem = self._problem(newest).to(network.device)
                     both = network.live_memory(problem, self._recall)
@@ -222,7 +220,6 @@ class RememberingStretch(NetworkStretch):
 
     def _window(self, posterior: Posterior) -> Problem:
         """The latest frames, under the fit that lasts. A second round would gain only 1%."""
-        length = min(max(_SLIDING_BUCKETS // posterior.data.count, _FEWEST_SLIDING), _MOST_SLIDING)
-        latest = posterior.measured.select(slice(-length, None))
+        latest = posterior.measured.select(slice(-self.grid.sliding, None))
         start = Start(self.grid, Posterior(posterior.rig, latest, posterior.fit), _ALL)
         return replace(start.problem(_ALL, self._scale), effort=1, rounds=1)
